@@ -1,0 +1,1 @@
+"""Rerank web image search results with multiple-instance learning."""
