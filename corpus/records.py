@@ -1,0 +1,114 @@
+"""What the store holds. Records are MessagePack maps, so a later release can add a field with a default."""
+
+import hashlib
+import unicodedata
+from typing import Any
+
+import msgspec
+
+_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff\u00ad"))
+
+
+def normalise(keyword: str) -> str:
+    """The form in which keywords are compared: without regard to case, spacing and Unicode form."""
+    folded = unicodedata.normalize("NFKC", keyword.translate(_INVISIBLE)).casefold()
+    return " ".join(unicodedata.normalize("NFKC", folded).split())
+
+
+def language_code(language: str) -> str:
+    """`pt_BR` as `pt-br`."""
+    return language.strip().lower().replace("_", "-")
+
+
+def base_language(language: str) -> str:
+    """`pt_BR` as `pt`."""
+    return language_code(language).partition("-")[0]
+
+
+def content_id(data: bytes) -> str:
+    """An image's id: the SHA-256 of its bytes as they came, even if the store then shrank them."""
+    return hashlib.sha256(data).hexdigest()
+
+
+class Record(msgspec.Struct, frozen=True):
+    pass
+
+
+class Provenance(Record, frozen=True):
+    """`source` is the path or URL as given, `page` the web page that showed it. All of it is text, never markup."""
+
+    source: str = ""
+    page: str = ""
+    title: str = ""
+    author: str = ""
+    licence: str = ""
+    licence_url: str = ""
+    engine: str = ""
+
+
+class StoredImage(Record, frozen=True):
+    """The format, size and CRC-32 are those of the stored bytes; `signature` finds near duplicates."""
+
+    id: str
+    format: str
+    width: int
+    height: int
+    checksum: int
+    provenance: Provenance
+    shrunk: bool = False
+    signature: bytes = b""
+
+
+class NewImage(Record, frozen=True):
+    """What `corpus.images.prepare` makes. `data` is None when only the vectors, by fingerprint, are to be kept."""
+
+    record: StoredImage
+    data: bytes | None
+    vectors: dict[str, bytes] = {}
+
+
+class Term(Record, frozen=True):
+    language: str
+    text: str
+
+
+class Sense(Record, frozen=True):
+    """One meaning of a keyword: a Wikidata item."""
+
+    id: str
+    label: str = ""
+    description: str = ""
+
+
+class Category(Record, frozen=True):
+    """`keyword` is as first typed, in `language`. `images` counts the distinct images of its `bags`."""
+
+    keyword: str
+    negative: bool = False
+    language: str = "en"
+    translations: tuple[Term, ...] = ()
+    sense: Sense | None = None
+    bags: int = 0
+    images: int = 0
+
+
+class Bag(Record, frozen=True):
+    """One page of one engine in one language: distinct image ids in the engine's order."""
+
+    engine: str
+    language: str
+    term: str
+    ids: tuple[str, ...]
+    page: int = 1
+
+
+class Version(Record, frozen=True):
+    """One version of a model or detector. No two share a `token`; `parent` was current when this one was made."""
+
+    name: str
+    version: int
+    token: str
+    created: float
+    summary: dict[str, Any]
+    checksum: int
+    parent: int | None = None

@@ -1,0 +1,3 @@
+"""Settings of crawling and importing."""
+
+MAX_SIDE = 1024

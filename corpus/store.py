@@ -1,0 +1,349 @@
+"""The store: images, categories and their bags, vectors, models and detectors, in one LMDB file.
+
+Every method is one transaction and may be called from any thread. Importing this module loads neither NumPy nor Pillow.
+"""
+
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from msgspec.structs import replace
+
+from ..errors import NotFoundError
+from . import layout
+from .artefacts import Artefacts
+from .database import DATA_FILE, Database, StoreError, Transaction
+from .layout import digest, ensure_category, fetch, hold, image_key, name_key, pack, term_key, unpack
+from .records import Bag, Category, NewImage, StoredImage, base_language, normalise
+
+if TYPE_CHECKING:
+    import numpy as np
+
+__all__ = ["Store", "StoreError", "normalise"]
+
+T = TypeVar("T")
+
+SAMPLED_CATEGORIES = 32
+
+_opening = threading.Lock()
+_stores: dict[tuple[Path, bool], "Store"] = {}
+
+
+class Store:
+    """Get one with `Store.open`. Keywords match without regard to case, spacing and Unicode form."""
+
+    def __init__(self, database: Database, readonly: bool) -> None:
+        self.database = database
+        self.readonly = readonly
+        self.models = Artefacts("model", database.read, self._write)
+        self.detectors = Artefacts("detector", database.read, self._write)
+
+    @classmethod
+    def open(cls, path: Path | str, readonly: bool = False) -> "Store":
+        """The process's one handle on that folder. A store is made if there is none, unless `readonly` is set."""
+        folder = Path(path).expanduser().resolve()
+        with _opening:
+            store = _stores.get((folder, readonly))
+            if store is None or not store.database.is_at(folder):
+                if readonly and not (folder / DATA_FILE).exists():
+                    raise NotFoundError(f"There is no store in {folder}. Name the right folder with --store.")
+                shared = (other.database for other in _stores.values() if other.database.is_at(folder))
+                store = _stores[folder, readonly] = cls(next(shared, None) or _open_database(folder), readonly)
+            return store
+
+    @property
+    def path(self) -> Path:
+        return self.database.path
+
+    def close(self) -> None:
+        """Release the files, for every user in this process. Only needed before removing the folder."""
+        with _opening:
+            for key in [key for key, store in _stores.items() if store.database is self.database]:
+                del _stores[key]
+            self.database.close()
+
+    # Categories
+
+    def category(self, keyword: str) -> Category:
+        """The category of that keyword, or NotFoundError."""
+        category = self.find(keyword)
+        if category is None:
+            raise _unknown(keyword)
+        return category
+
+    def find(self, query: str, language: str | None = None) -> Category | None:
+        """The category of that keyword or, only if `language` is named, the one that translates to `query` in it."""
+
+        def read(transaction: Transaction) -> Category | None:
+            exact = fetch(transaction, layout.CATEGORIES + name_key(query), Category)
+            if not language or (exact and base_language(exact.language) == base_language(language)):
+                return exact
+            keys = transaction.keys(layout.TERMS + term_key(language, query))
+            matches = (fetch(transaction, layout.CATEGORIES + key, Category) for key in keys)
+            return next((match for match in matches if match and not match.negative), exact)
+
+        return self.database.read(read)
+
+    def categories(self) -> list[Category]:
+        """All of them with their counts, sorted by keyword."""
+        values = self.database.read(lambda transaction: list(transaction.items(layout.CATEGORIES)))
+        return sorted((unpack(value, Category) for _, value in values), key=lambda found: found.keyword.casefold())
+
+    def put_category(self, keyword: str, **changes: Any) -> Category:
+        """Make the category if it is new, and set its `negative`, `language`, `translations` or `sense`."""
+
+        def write(transaction: Transaction) -> Category:
+            key, old = ensure_category(transaction, keyword)
+            new = replace(old, **changes)
+            if new != old:
+                _unindex(transaction, key, old)
+                transaction.put(layout.CATEGORIES + key, pack(new))
+                for entry in index_keys(key, new):
+                    transaction.put(entry)
+            return new
+
+        return self._write(write)
+
+    def delete(self, keyword: str) -> int:
+        """Delete a category with its bags, models and marks. Returns how many images no other category used."""
+
+        def write(transaction: Transaction) -> int:
+            key = name_key(keyword)
+            category = fetch(transaction, layout.CATEGORIES + key, Category)
+            if category is None:
+                raise _unknown(keyword)
+            vectors = [layout.VECTORS + encoder for encoder in transaction.keys(layout.ENCODERS)]
+            freed = 0
+            for image in list(transaction.keys(layout.MEMBERS + key)):
+                transaction.delete(layout.USERS + image + key)
+                if next(transaction.keys(layout.USERS + image), None) is None:
+                    freed += 1
+                    for table in (layout.IMAGES, layout.BYTES, *vectors):
+                        transaction.delete(table + image)
+            _unindex(transaction, key, category)
+            for table in (layout.MEMBERS, layout.BAGS, layout.STATE, layout.CATEGORIES):
+                transaction.clear(table + key)
+            self.models.erase(transaction, keyword)
+            return freed
+
+        return self._write(write)
+
+    # Bags and images
+
+    def add_images(self, keyword: str, images: Iterable[NewImage], state: Mapping[str, object] | None = None) -> None:
+        """Store images for a category, which is made if it is new, together with entries of its `state`."""
+        images = list(images)
+
+        def write(transaction: Transaction) -> None:
+            key, _ = ensure_category(transaction, keyword)
+            for image in images:
+                _put_image(transaction, image)
+                hold(transaction, key, image.record.id)
+            for name, value in (state or {}).items():
+                transaction.put(layout.STATE + key + digest(name), pack(value))
+
+        self._write(write)
+
+    def add_bag(self, keyword: str, bag: Bag) -> None:
+        """Store a bag of stored images. If that engine, language, term and page has one, its new ids are appended."""
+
+        def write(transaction: Transaction) -> None:
+            key, category = ensure_category(transaction, keyword)
+            bag_key = layout.BAGS + key + digest(bag.engine, bag.language, bag.term, str(bag.page))
+            stored = fetch(transaction, bag_key, tuple[int, Bag])
+            position, before = (stored[0], stored[1].ids) if stored else (category.bags, ())
+            ids = tuple(dict.fromkeys([*before, *bag.ids]))
+            if ids == before:
+                return
+            new = [image for image in ids if transaction.get(layout.MEMBERS + key + image_key(image)) != layout.IN_BAG]
+            for image in new:
+                hold(transaction, key, image)
+                transaction.put(layout.MEMBERS + key + image_key(image), layout.IN_BAG)
+            transaction.put(bag_key, pack((position, replace(bag, ids=ids))))
+            counted = replace(category, bags=category.bags + (not stored), images=category.images + len(new))
+            transaction.put(layout.CATEGORIES + key, pack(counted))
+
+        self._write(write)
+
+    def bags(self, keyword: str) -> list[Bag]:
+        """In the order in which they were added."""
+        values = self.database.read(lambda transaction: list(transaction.items(layout.BAGS + name_key(keyword))))
+        return [bag for _, bag in sorted(unpack(value, tuple[int, Bag]) for _, value in values)]
+
+    def members(self, keyword: str) -> list[str]:
+        """Every image that the category uses: in a bag, marked, or awaiting its bag."""
+        prefix = layout.MEMBERS + name_key(keyword)
+        return self.database.read(lambda transaction: [image.hex() for image in transaction.keys(prefix)])
+
+    def images(self, ids: Sequence[str]) -> list[StoredImage | None]:
+        """Each image's record, or None for an unknown or malformed id."""
+        return [None if value is None else unpack(value, StoredImage) for value in self._values(layout.IMAGES, ids)]
+
+    def image_bytes(self, ids: Sequence[str]) -> list[bytes | None]:
+        """Each image's file, or None if it is unknown or only its vectors were kept."""
+        return self._values(layout.BYTES, ids)
+
+    def sample_others(self, keyword: str, limit: int) -> dict[str, list[str]]:
+        """Up to `limit` distinct images that `keyword` does not use, by the keyword of the category that gave them.
+
+        The sample depends only on the store's contents, and its cost only on `limit`. Categories that were stored as
+        negatives get at least half of it if they are large enough.
+        """
+
+        def read(transaction: Transaction) -> dict[str, list[str]]:
+            own = name_key(keyword)
+            negatives = _neighbours(transaction, layout.NEGATIVES, own)
+            searches = [key for key in _neighbours(transaction, layout.CATEGORIES, own) if key not in negatives]
+            taken: dict[bytes, bytes] = {}
+            for keys, total in ((negatives, limit // 2), (searches, limit), (negatives, limit)):
+                _draw(transaction, keys, own, taken, total)
+            names = {key: fetch(transaction, layout.CATEGORIES + key, Category) for key in set(taken.values())}
+            sample: dict[str, list[str]] = {}
+            for image, key in taken.items():
+                if category := names[key]:
+                    sample.setdefault(category.keyword, []).append(image.hex())
+            return sample
+
+        return self.database.read(read)
+
+    # Vectors
+
+    def vectors(self, fingerprint: str, ids: Sequence[str]) -> "list[np.ndarray | None]":
+        """Each image's read-only float32 vector from that encoder, or None."""
+        import numpy as np
+
+        values = self._values(layout.VECTORS + digest(fingerprint), ids)
+        return [None if value is None else np.frombuffer(value, "<f4") for value in values]
+
+    def put_vectors(self, fingerprint: str, ids: Sequence[str], vectors: "Iterable[np.ndarray]") -> None:
+        """One row for each id. Ids that are not in the store are skipped."""
+        rows = [(image_key(image), vector_bytes(vector)) for image, vector in zip(ids, vectors, strict=True)]
+
+        def write(transaction: Transaction) -> None:
+            for image, row in rows:
+                if transaction.has(layout.IMAGES + image):
+                    _put_vector(transaction, fingerprint, image, row)
+
+        self._write(write)
+
+    # Small values: quotas, translations, the progress of crawls
+
+    def state(self, name: str, shape: type[T], keyword: str | None = None) -> T | None:
+        """A value of the store's, or of one category's; those go when it is deleted."""
+        return self.database.read(lambda transaction: fetch(transaction, _state_key(name, keyword), shape))
+
+    def put_state(self, name: str, value: object, keyword: str | None = None) -> None:
+        self._write(lambda transaction: transaction.put(_state_key(name, keyword), pack(value)))
+
+    def update_state(self, name: str, shape: type[T], change: Callable[[T | None], T]) -> T:
+        """Change a value of the store's, atomically across processes."""
+
+        def write(transaction: Transaction) -> T:
+            value = change(fetch(transaction, _state_key(name, None), shape))
+            transaction.put(_state_key(name, None), pack(value))
+            return value
+
+        return self._write(write)
+
+    def _values(self, table: bytes, ids: Sequence[str]) -> list[bytes | None]:
+        return self.database.read(lambda transaction: [transaction.get(table + image_key(image)) for image in ids])
+
+    def _write(self, work: Callable[[Transaction], T]) -> T:
+        if self.readonly:
+            raise StoreError(f"The store in {self.path} is open read-only. Make the change where it is writable.")
+
+        def stamped(transaction: Transaction) -> T:
+            if not _check_format(transaction, self.path):  # a newer release may have upgraded it since it was opened
+                transaction.put(layout.FORMAT_KEY, b"%d" % layout.FORMAT)
+            return work(transaction)
+
+        return self.database.write(stamped)
+
+
+def vector_bytes(vector: "np.ndarray") -> bytes:
+    return vector.astype("<f4").tobytes()
+
+
+def index_keys(key: bytes, category: Category) -> list[bytes]:
+    """The entries by which a category is found other than by its keyword."""
+    terms = [layout.TERMS + term_key(term.language, term.text) + key for term in category.translations]
+    return [*terms, layout.NEGATIVES + key] if category.negative else terms
+
+
+def _open_database(folder: Path) -> Database:
+    database = Database(folder)
+    try:
+        database.read(lambda transaction: _check_format(transaction, folder))
+    except StoreError:
+        database.close()
+        raise
+    return database
+
+
+def _check_format(transaction: Transaction, folder: Path) -> bool:
+    """Whether the store has been written to. Refuses any format but ours."""
+    stamp = transaction.get(layout.FORMAT_KEY)
+    if stamp is None and next(transaction.keys(b""), None) is not None:
+        raise StoreError(f"{folder} holds another program's LMDB database. Choose another folder with --store.")
+    if stamp not in (None, b"%d" % layout.FORMAT):
+        raise StoreError(
+            f"The store in {folder} has format {(stamp or b'').decode(errors='replace')}, which is newer than this "
+            f"release's {layout.FORMAT}. Upgrade bagrank."
+        )
+    return stamp is not None
+
+
+def _unknown(keyword: str) -> NotFoundError:
+    return NotFoundError(f"There is no category {keyword!r}. `bagrank list` shows them; crawl or import adds one.")
+
+
+def _state_key(name: str, keyword: str | None) -> bytes:
+    return layout.STATE + (layout.NO_CATEGORY if keyword is None else name_key(keyword)) + digest(name)
+
+
+def _unindex(transaction: Transaction, key: bytes, category: Category) -> None:
+    for entry in index_keys(key, category):
+        transaction.delete(entry)
+
+
+def _put_image(transaction: Transaction, image: NewImage) -> None:
+    """The first copy stays, but gains bytes or a licence that it lacked."""
+    key = image_key(image.record.id)
+    old = fetch(transaction, layout.IMAGES + key, StoredImage)
+    record = old or image.record
+    if image.data is not None and not transaction.has(layout.BYTES + key):
+        transaction.put(layout.BYTES + key, image.data)
+        record = replace(image.record, provenance=record.provenance)
+    if image.record.provenance.licence and not record.provenance.licence:
+        record = replace(record, provenance=image.record.provenance)
+    if record != old:
+        transaction.put(layout.IMAGES + key, pack(record))
+    for fingerprint, row in image.vectors.items():
+        _put_vector(transaction, fingerprint, key, row)
+
+
+def _put_vector(transaction: Transaction, fingerprint: str, image: bytes, row: bytes) -> None:
+    encoder = digest(fingerprint)
+    if not transaction.has(layout.ENCODERS + encoder):
+        transaction.put(layout.ENCODERS + encoder, fingerprint.encode())
+    transaction.put(layout.VECTORS + encoder + image, row)
+
+
+def _neighbours(transaction: Transaction, table: bytes, own: bytes) -> list[bytes]:
+    """The keys that follow `own`, round the ring. Keys are hashes, so these are a fair sample."""
+    ring = chain(transaction.keys(table, own), transaction.keys(table))
+    return list(dict.fromkeys(islice((key for key in ring if key != own), SAMPLED_CATEGORIES)))
+
+
+def _draw(transaction: Transaction, keys: list[bytes], own: bytes, taken: dict[bytes, bytes], total: int) -> None:
+    """Take images from the categories in turn until there are `total`."""
+    streams = {key: transaction.keys(layout.MEMBERS + key) for key in keys}
+    while streams and len(taken) < total:
+        for key, stream in list(streams.items())[: total - len(taken)]:
+            image = next(stream, None)
+            if image is None:
+                del streams[key]
+            elif transaction.get(layout.MEMBERS + key + image) and not transaction.has(layout.MEMBERS + own + image):
+                taken.setdefault(image, key)
