@@ -1,0 +1,179 @@
+"""Lists of images and of keywords, as people and spreadsheets save them: text, CSV or JSON Lines."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ..errors import InvalidInputError
+from .records import Provenance, normalise
+
+LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".json", ".lst", ".list", ".urls")
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif", ".heic")
+MAX_LIST_BYTES = 256 * 2**20
+
+# Column names without case and punctuation, the likeliest first.
+_COLUMNS = {
+    "source": (
+        *("imageurl", "imgurl", "imgsrc", "imagelink", "url", "urls", "filename", "filepath", "imagepath", "path"),
+        *("file", "image", "images", "link", "src", "source"),
+    ),
+    "page": ("page", "pageurl", "foreignlandingurl"),
+    "title": ("title", "caption", "text"),
+    "author": ("author", "creator", "artist"),
+    "licence": ("licence", "license"),
+    "licence_url": ("licenceurl", "licenseurl"),
+}
+_KEYWORD_COLUMNS = ("keyword", "keywords", "query", "queries", "searchterm", "searchterms", "term", "terms")
+_SEPARATORS = "\t;,|"
+_TITLE_ROWS = 20
+_URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
+_SEPARATOR_HINT = re.compile(r'"?sep=.', re.IGNORECASE)
+
+
+def is_url(text: str) -> bool:
+    return bool(_URL.match(text))
+
+
+def read_images(path: Path) -> list[Provenance]:
+    """Each listed image's path or URL, with whatever credit the list gives."""
+    text = _read(path)
+    if text.lstrip().startswith(("{", "[")):
+        rows = _json_rows(path, text)
+    elif table := _table(path, text, _COLUMNS["source"]):
+        rows = table
+    else:
+        rows = [{"url": source} for source in _bare_sources(path, text)]
+    found = [Provenance(**{field: _cell(row, names) for field, names in _COLUMNS.items()}) for row in rows]
+    if not any(image.source for image in found) and text.strip():
+        raise InvalidInputError(f"{path} lists no images. Give one path or URL a line, or a column named 'url'.")
+    return [image for image in found if image.source]
+
+
+def read_keywords(path: Path) -> list[str]:
+    """Distinct keywords: one a line, or the column `keyword` of a table."""
+    text = _read(path)
+    if text.lstrip().startswith(("{", "[")):
+        keywords = [_cell(row, _KEYWORD_COLUMNS) for row in _json_rows(path, text, bare="keyword")]
+    elif table := _table(path, text, _KEYWORD_COLUMNS):
+        keywords = [_cell(row, _KEYWORD_COLUMNS) for row in table]
+    else:
+        keywords = [_bare_keyword(path, line) for line in _lines(text)]
+    distinct: dict[str, str] = {}
+    for keyword in keywords:
+        distinct.setdefault(normalise(keyword), " ".join(keyword.split()))
+    distinct.pop("", None)
+    if not distinct:
+        raise InvalidInputError(f"{path} lists no keywords. Give one a line, or a column named 'keyword'.")
+    return list(distinct.values())
+
+
+def _read(path: Path) -> str:
+    if path.stat().st_size > MAX_LIST_BYTES:
+        raise InvalidInputError(f"{path} is over the limit of {MAX_LIST_BYTES >> 20} MiB for a list. Split it.")
+    not_text = InvalidInputError(f"{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, as 'CSV UTF-8').")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise not_text from None
+    if "\0" in text:
+        raise not_text
+    return text.rstrip("\x1a")
+
+
+def _lines(text: str) -> list[str]:
+    """Without empty rows, comments and Excel's `sep=` line."""
+    lines = (line.strip() for line in text.split("\n"))
+    return [
+        line for line in lines if line.strip(_SEPARATORS + '" ') and line[0] != "#" and not _SEPARATOR_HINT.match(line)
+    ]
+
+
+def _name(column: str) -> str:
+    return re.sub(r"[\W_]", "", column.lower())
+
+
+def _cell(row: dict[str, Any], names: Sequence[str]) -> str:
+    cells = (row.get(name) for name in names)
+    return next((cell.strip() for cell in cells if isinstance(cell, str) and cell.strip()), "")
+
+
+def _split(path: Path, lines: Iterable[str], separator: str) -> list[list[str]]:
+    try:
+        return list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+    except csv.Error as error:
+        raise InvalidInputError(f"Can't read {path} as a table: {error}. Look for an unclosed quote.") from error
+
+
+def _table(path: Path, text: str, wanted: Sequence[str]) -> list[dict[str, Any]] | None:
+    """The rows under the first line that names a wanted column, or None if no line near the top does."""
+    for header in _lines(text[:100_000])[:_TITLE_ROWS]:
+        separator = max(_SEPARATORS, key=header.count)
+        cells = _split(path, [header], separator)[0]
+        if any(_is_image(cell.strip()) for cell in cells):
+            return None
+        if not any(_name(cell) in wanted for cell in cells):
+            continue
+        start = re.search(rf"^[^\S\n]*{re.escape(header)}[^\S\n]*$", text, re.MULTILINE)
+        first, *rows = _split(path, io.StringIO(text[start.start() if start else 0 :]), separator)
+        names = [_name(cell) for cell in first]
+        column = next((names.index(name) for name in wanted if name in names), 0)
+        if any("\n" in cell.strip() for row in rows for cell in row[column : column + 1]):
+            raise InvalidInputError(f"A cell of {path} runs over several lines. Look for an unclosed quote.")
+        filled = (row for row in rows if any(row) and not row[0].startswith("# ") and list(map(_name, row)) != names)
+        return [dict(zip(names, row, strict=False)) for row in filled] or [{}]
+    return None
+
+
+def _json_rows(path: Path, text: str, bare: str = "url") -> list[dict[str, Any]]:
+    try:
+        values = msgspec.json.Decoder().decode_lines(text)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InvalidInputError(f"Can't read {path} as JSON Lines: {error}. Give one object a line.") from error
+    items = [item for value in values for item in (value if isinstance(value, list) else [value])]
+    return [
+        {_name(key): value for key, value in item.items()} if isinstance(item, dict) else {bare: item} for item in items
+    ]
+
+
+def _is_image(cell: str) -> bool:
+    return is_url(cell) or cell.lower().endswith(IMAGE_SUFFIXES)
+
+
+def _bare_sources(path: Path, text: str) -> list[str]:
+    """Without a header: each line's path or URL. Lines above the first one are a title."""
+    lines = _lines(text)
+    # Commas are common inside URLs, so they separate only in a CSV file, or in front of the URL.
+    is_csv = path.suffix.lower() == ".csv"
+    separator = next((mark for mark in _SEPARATORS if all(mark in line for line in lines[-3:])), "\t")
+    sources: list[str] = []
+    for line in lines:
+        cells = [cell.strip() for cell in _split(path, [line], separator)[0]]
+        whole = line.rstrip(_SEPARATORS)
+        if separator != "\t" and not is_csv and is_url(whole) and not cells[0].lower().endswith(IMAGE_SUFFIXES):
+            cells = [whole]
+        images = [cell for cell in cells if _is_image(cell)]
+        if images or sources or _exists(path.parent / cells[0]):
+            sources.append((images or cells)[0])
+    return sources
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError:  # too long for a name
+        return False
+
+
+def _bare_keyword(path: Path, line: str) -> str:
+    is_table = "\t" in line or path.suffix.lower() == ".csv"
+    separator = max(_SEPARATORS, key=line.count) if is_table else "\t"
+    quoted = is_table or (line[0] == line[-1] == '"')
+    cells = [cell for cell in _split(path, [line], separator)[0] if cell.strip()] if quoted else [line]
+    if len(cells) > 1:
+        raise InvalidInputError(f"{path} has several columns, as in {line[:80]!r}. Name one of them 'keyword'.")
+    return "".join(cells)
