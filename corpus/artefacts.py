@@ -11,6 +11,7 @@ from .database import StoreError, Transaction
 from .layout import (
     ARTEFACTS,
     CURRENT,
+    MARKED,
     MARKS,
     VERSIONS,
     checked_name,
@@ -49,7 +50,7 @@ class Artefacts:
                 category_key, category = ensure_category(transaction, name)
                 shown = category.keyword
                 for image_id in marks or {}:
-                    hold(transaction, category_key, image_id)
+                    hold(transaction, category_key, image_id, MARKED)
             number = 1 + max(map(int.from_bytes, transaction.keys(VERSIONS + key)), default=0)
             current = fetch(transaction, CURRENT + key, Version)
             parent = current.version if current else None

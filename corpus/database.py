@@ -104,6 +104,7 @@ class Database:
         try:
             self._environment = self._open()
             self._environment.reader_check()  # killed readers keep old pages from being used again
+            self._check_length()
         except (lmdb.Error, OSError) as error:
             raise self._explain(error) from error
         self._file = (path / DATA_FILE).stat()
@@ -137,6 +138,16 @@ class Database:
         if not (self.path / "lock.mdb").exists() and _is_full(self.path):  # LMDB would die of SIGBUS on its lock file
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         return lmdb.Environment(str(self.path), **options)
+
+    def _check_length(self) -> None:
+        """Reading past the end of a file that was copied only in part would kill the process with SIGBUS.
+
+        A sound file is short too when its last pages are free, so a short one is walked without the map.
+        """
+        used = (self._environment.info()["last_pgno"] + 1) * self._environment.stat()["psize"]
+        if (self.path / DATA_FILE).stat().st_size < used and not self.read(lambda _: _is_sound(self.path)):
+            self._environment.close()
+            raise lmdb.CorruptedError("the file is cut short")
 
     def _transact(self, work: Callable[[Transaction], T], write: bool) -> T:
         with self._environment.begin(write=write) as transaction:
@@ -182,6 +193,15 @@ class Database:
         else:
             remedy = "Check the folder, or choose another with --store."
         return StoreError(f"Can't use the store in {folder}: {error}. {remedy}")
+
+
+def _is_sound(folder: Path) -> bool:
+    from lmdb import verify
+
+    try:
+        return not verify.verify(str(folder))
+    except verify.VerifyError:
+        return False
 
 
 def _is_full(folder: Path) -> bool:

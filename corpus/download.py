@@ -12,7 +12,7 @@ import aiohttp
 from aiohttp.abc import AbstractResolver
 from cachetools import TTLCache
 from protego import Protego
-from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt, wait_exponential_jitter
+from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt, wait_exponential, wait_random
 from yarl import URL
 
 from ..features.decode import MAX_BYTES
@@ -92,7 +92,7 @@ class Downloader:
                 raise
         retrying = AsyncRetrying(  # built only now: it costs as much as a small download
             retry=retry_if_exception(lambda error: isinstance(error, DownloadError) and error.reason in RETRIED),
-            wait=wait_exponential_jitter(0.5, jitter=0.25),
+            wait=wait_random(0, 0.25) + wait_exponential(0.5),
             stop=stop_after_attempt(ATTEMPTS - 1),
             reraise=True,
         )
@@ -198,9 +198,10 @@ def opts_out(headers: Iterable[str]) -> bool:
     for header in headers:
         agent = AGENT
         for part in header.lower().split(","):
-            name, colon, directives = part.partition(":")
-            if colon and name.strip() not in _DIRECTIVES_WITH_VALUES and " " not in name.strip():
-                agent = name.strip()
-            if agent in (AGENT, "*") and _OPT_OUTS.intersection((directives if colon else part).split()):
+            name, colon, rest = (piece.strip() for piece in part.partition(":"))
+            if colon and (name in _DIRECTIVES_WITH_VALUES or " " in name):  # the latter is the rest of a date
+                continue
+            agent = name if colon else agent
+            if agent in (AGENT, "*") and _OPT_OUTS.intersection((rest if colon else name).split()):
                 return True
     return False

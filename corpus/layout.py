@@ -27,7 +27,7 @@ CATEGORIES = b"c"  # category -> Category
 NEGATIVES = b"n"  # category
 TERMS = b"t"  # term in its language, category
 BAGS = b"g"  # category, bag -> (position, Bag)
-MEMBERS = b"m"  # category, image -> IN_BAG, or nothing for an image that is only marked or still awaits its bag
+MEMBERS = b"m"  # category, image -> the highest of its roles
 USERS = b"u"  # image, category
 CURRENT = b"p"  # kind, name -> Version
 VERSIONS = b"r"  # kind, name, number -> Version
@@ -35,7 +35,8 @@ ARTEFACTS = b"a"  # kind, name, number -> opaque bytes
 MARKS = b"k"  # kind, name, number -> {image id: right}
 STATE = b"s"  # category or NO_CATEGORY, key -> any
 
-IN_BAG = b"1"
+WAITING, MARKED, IN_BAG = b"0", b"1", b"2"  # an image is stored as it arrives, and then waits for its bag
+MODEL = b"m"  # a kind is stored as its first letter
 NO_CATEGORY = bytes(16)
 _IMAGE_ID = re.compile(r"[0-9a-fA-F]{64}")
 
@@ -89,14 +90,25 @@ def ensure_category(transaction: Transaction, keyword: str) -> tuple[bytes, Cate
     return key, category
 
 
-def hold(transaction: Transaction, category: bytes, image_id: str) -> None:
+def hold(transaction: Transaction, category: bytes, image_id: str, role: bytes) -> None:
     """Record that a category uses a stored image, which keeps it from being freed."""
     image = image_key(image_id)
     if not transaction.has(IMAGES + image):
         raise StoreError(f"The image {image_id} is not in the store, or was deleted meanwhile. Run the command again.")
-    if not transaction.has(MEMBERS + category + image):
-        transaction.put(MEMBERS + category + image)
+    if role > (transaction.get(MEMBERS + category + image) or b""):
+        transaction.put(MEMBERS + category + image, role)
         transaction.put(USERS + image + category)
+
+
+def release(transaction: Transaction, category: bytes, image: bytes) -> bool:
+    """End a category's use of an image. If that was the last use, free the image and its vectors, and say so."""
+    transaction.delete(MEMBERS + category + image)
+    transaction.delete(USERS + image + category)
+    if next(transaction.keys(USERS + image), None) is not None:
+        return False
+    for table in (IMAGES, BYTES, *(VECTORS + encoder for encoder in transaction.keys(ENCODERS))):
+        transaction.delete(table + image)
+    return True
 
 
 @cache

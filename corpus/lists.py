@@ -29,6 +29,7 @@ _COLUMNS = {
     "licence_url": ("licenceurl", "licenseurl"),
 }
 _KEYWORD_COLUMNS = ("keyword", "keywords", "query", "queries", "searchterm", "searchterms", "term", "terms")
+_EVERYDAY_WORDS = ("term", "terms", "query", "queries")
 _SEPARATORS = "\t;,|"
 _TITLE_ROWS = 20
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
@@ -111,22 +112,30 @@ def _split(path: Path, lines: Iterable[str], separator: str) -> list[list[str]]:
 
 def _table(path: Path, text: str, wanted: Sequence[str]) -> list[dict[str, Any]] | None:
     """The rows under the first line that names a wanted column, or None if no line near the top does."""
-    for header in _lines(text[:100_000])[:_TITLE_ROWS]:
+    for place, header in enumerate(_lines(text[:100_000])[:_TITLE_ROWS]):
         separator = max(_SEPARATORS, key=header.count)
         cells = _split(path, [header], separator)[0]
         if any(_is_image(cell.strip()) for cell in cells):
             return None
-        if not any(_name(cell) in wanted for cell in cells):
+        is_an_entry = place > 0 and len(cells) == 1 and _name(header) in _EVERYDAY_WORDS
+        if is_an_entry or not any(_name(cell) in wanted for cell in cells):
             continue
+        separator = separator if len(cells) > 1 else "\t"  # a single column's commas are text
         start = re.search(rf"^[^\S\n]*{re.escape(header)}[^\S\n]*$", text, re.MULTILINE)
         first, *rows = _split(path, io.StringIO(text[start.start() if start else 0 :]), separator)
         names = [_name(cell) for cell in first]
         column = next((names.index(name) for name in wanted if name in names), 0)
-        if any("\n" in cell.strip() for row in rows for cell in row[column : column + 1]):
-            raise InvalidInputError(f"A cell of {path} runs over several lines. Look for an unclosed quote.")
+        if any(_swallowed(cell, index == column) for row in rows for index, cell in enumerate(row) if "\n" in cell):
+            raise InvalidInputError(f"A cell of {path} runs over several rows. Look for an unclosed quote.")
         filled = (row for row in rows if any(row) and not row[0].startswith("# ") and list(map(_name, row)) != names)
         return [dict(zip(names, row, strict=False)) for row in filled] or [{}]
     return None
+
+
+def _swallowed(cell: str, is_main: bool) -> bool:
+    """Whether a cell of several lines has taken in the rows below it. A caption may well have a line break."""
+    later = cell.strip().partition("\n")[2]
+    return bool(later) and (is_main or "://" in later)
 
 
 def _json_rows(path: Path, text: str, bare: str = "url") -> list[dict[str, Any]]:

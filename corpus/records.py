@@ -30,11 +30,7 @@ def content_id(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-class Record(msgspec.Struct, frozen=True):
-    pass
-
-
-class Provenance(Record, frozen=True):
+class Provenance(msgspec.Struct, frozen=True):
     """`source` is the path or URL as given, `page` the web page that showed it. All of it is text, never markup."""
 
     source: str = ""
@@ -46,7 +42,7 @@ class Provenance(Record, frozen=True):
     engine: str = ""
 
 
-class StoredImage(Record, frozen=True):
+class StoredImage(msgspec.Struct, frozen=True):
     """The format, size and CRC-32 are those of the stored bytes; `signature` finds near duplicates."""
 
     id: str
@@ -59,7 +55,7 @@ class StoredImage(Record, frozen=True):
     signature: bytes = b""
 
 
-class NewImage(Record, frozen=True):
+class NewImage(msgspec.Struct, frozen=True):
     """What `corpus.images.prepare` makes. `data` is None when only the vectors, by fingerprint, are to be kept."""
 
     record: StoredImage
@@ -67,12 +63,12 @@ class NewImage(Record, frozen=True):
     vectors: dict[str, bytes] = {}
 
 
-class Term(Record, frozen=True):
+class Term(msgspec.Struct, frozen=True):
     language: str
     text: str
 
 
-class Sense(Record, frozen=True):
+class Sense(msgspec.Struct, frozen=True):
     """One meaning of a keyword: a Wikidata item."""
 
     id: str
@@ -80,7 +76,7 @@ class Sense(Record, frozen=True):
     description: str = ""
 
 
-class Category(Record, frozen=True):
+class Category(msgspec.Struct, frozen=True):
     """`keyword` is as first typed, in `language`. `images` counts the distinct images of its `bags`."""
 
     keyword: str
@@ -92,7 +88,7 @@ class Category(Record, frozen=True):
     images: int = 0
 
 
-class Bag(Record, frozen=True):
+class Bag(msgspec.Struct, frozen=True):
     """One page of one engine in one language: distinct image ids in the engine's order."""
 
     engine: str
@@ -102,7 +98,7 @@ class Bag(Record, frozen=True):
     page: int = 1
 
 
-class Version(Record, frozen=True):
+class Version(msgspec.Struct, frozen=True):
     """One version of a model or detector. No two share a `token`; `parent` was current when this one was made."""
 
     name: str

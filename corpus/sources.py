@@ -5,17 +5,18 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from .lists import IMAGE_SUFFIXES, LIST_SUFFIXES, is_url, read_images
-from .records import Provenance, Record
+from .records import Provenance
 
 __all__ = ["Source", "expand", "image_files", "is_list", "is_url"]
 
 _STRAY_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 
 
-class Source(Record, frozen=True):
+class Source(msgspec.Struct, frozen=True):
     """An image that is yet to be read. `location` is a URL or an absolute path; `thumbnail` is a second URL to try."""
 
     location: str

@@ -5,7 +5,6 @@ Every method is one transaction and may be called from any thread. Importing thi
 
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -15,8 +14,9 @@ from ..errors import NotFoundError
 from . import layout
 from .artefacts import Artefacts
 from .database import DATA_FILE, Database, StoreError, Transaction
-from .layout import digest, ensure_category, fetch, hold, image_key, name_key, pack, term_key, unpack
+from .layout import digest, ensure_category, fetch, hold, image_key, name_key, pack, release, term_key, unpack
 from .records import Bag, Category, NewImage, StoredImage, base_language, normalise
+from .sampling import sample_others
 
 if TYPE_CHECKING:
     import numpy as np
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 __all__ = ["Store", "StoreError", "normalise"]
 
 T = TypeVar("T")
-
-SAMPLED_CATEGORIES = 32
 
 _opening = threading.Lock()
 _stores: dict[tuple[Path, bool], "Store"] = {}
@@ -108,27 +106,30 @@ class Store:
 
     def delete(self, keyword: str) -> int:
         """Delete a category with its bags, models and marks. Returns how many images no other category used."""
+        return self._write(lambda transaction: self._erase(transaction, keyword))
 
-        def write(transaction: Transaction) -> int:
+    def delete_if_empty(self, keyword: str) -> None:
+        """So that a crawl or import that got nothing leaves nothing."""
+
+        def write(transaction: Transaction) -> None:
             key = name_key(keyword)
-            category = fetch(transaction, layout.CATEGORIES + key, Category)
-            if category is None:
-                raise _unknown(keyword)
-            vectors = [layout.VECTORS + encoder for encoder in transaction.keys(layout.ENCODERS)]
-            freed = 0
-            for image in list(transaction.keys(layout.MEMBERS + key)):
-                transaction.delete(layout.USERS + image + key)
-                if next(transaction.keys(layout.USERS + image), None) is None:
-                    freed += 1
-                    for table in (layout.IMAGES, layout.BYTES, *vectors):
-                        transaction.delete(table + image)
-            _unindex(transaction, key, category)
-            for table in (layout.MEMBERS, layout.BAGS, layout.STATE, layout.CATEGORIES):
-                transaction.clear(table + key)
-            self.models.erase(transaction, keyword)
-            return freed
+            used = any(transaction.keys(layout.MEMBERS + key)) or transaction.has(layout.CURRENT + layout.MODEL + key)
+            if transaction.has(layout.CATEGORIES + key) and not used:
+                self._erase(transaction, keyword)
 
-        return self._write(write)
+        self._write(write)
+
+    def _erase(self, transaction: Transaction, keyword: str) -> int:
+        key = name_key(keyword)
+        category = fetch(transaction, layout.CATEGORIES + key, Category)
+        if category is None:
+            raise _unknown(keyword)
+        freed = sum(release(transaction, key, image) for image in list(transaction.keys(layout.MEMBERS + key)))
+        _unindex(transaction, key, category)
+        for table in (layout.BAGS, layout.STATE, layout.CATEGORIES):
+            transaction.clear(table + key)
+        self.models.erase(transaction, keyword)
+        return freed
 
     # Bags and images
 
@@ -140,9 +141,8 @@ class Store:
             key, _ = ensure_category(transaction, keyword)
             for image in images:
                 _put_image(transaction, image)
-                hold(transaction, key, image.record.id)
-            for name, value in (state or {}).items():
-                transaction.put(layout.STATE + key + digest(name), pack(value))
+                hold(transaction, key, image.record.id, layout.WAITING)
+            _put_states(transaction, keyword, state or {})
 
         self._write(write)
 
@@ -159,11 +159,23 @@ class Store:
                 return
             new = [image for image in ids if transaction.get(layout.MEMBERS + key + image_key(image)) != layout.IN_BAG]
             for image in new:
-                hold(transaction, key, image)
-                transaction.put(layout.MEMBERS + key + image_key(image), layout.IN_BAG)
+                hold(transaction, key, image, layout.IN_BAG)
             transaction.put(bag_key, pack((position, replace(bag, ids=ids))))
             counted = replace(category, bags=category.bags + (not stored), images=category.images + len(new))
             transaction.put(layout.CATEGORIES + key, pack(counted))
+
+        self._write(write)
+
+    def drop_copies(self, keyword: str, ids: Iterable[str], state: Mapping[str, object]) -> None:
+        """Give up images that turned out to be near duplicates, unless they are in a bag or marked."""
+        images = [image_key(image) for image in ids]
+
+        def write(transaction: Transaction) -> None:
+            key = name_key(keyword)
+            for image in images:
+                if transaction.get(layout.MEMBERS + key + image) == layout.WAITING:
+                    release(transaction, key, image)
+            _put_states(transaction, keyword, state)
 
         self._write(write)
 
@@ -191,22 +203,7 @@ class Store:
         The sample depends only on the store's contents, and its cost only on `limit`. Categories that were stored as
         negatives get at least half of it if they are large enough.
         """
-
-        def read(transaction: Transaction) -> dict[str, list[str]]:
-            own = name_key(keyword)
-            negatives = _neighbours(transaction, layout.NEGATIVES, own)
-            searches = [key for key in _neighbours(transaction, layout.CATEGORIES, own) if key not in negatives]
-            taken: dict[bytes, bytes] = {}
-            for keys, total in ((negatives, limit // 2), (searches, limit), (negatives, limit)):
-                _draw(transaction, keys, own, taken, total)
-            names = {key: fetch(transaction, layout.CATEGORIES + key, Category) for key in set(taken.values())}
-            sample: dict[str, list[str]] = {}
-            for image, key in taken.items():
-                if category := names[key]:
-                    sample.setdefault(category.keyword, []).append(image.hex())
-            return sample
-
-        return self.database.read(read)
+        return self.database.read(lambda transaction: sample_others(transaction, keyword, limit))
 
     # Vectors
 
@@ -235,7 +232,7 @@ class Store:
         return self.database.read(lambda transaction: fetch(transaction, _state_key(name, keyword), shape))
 
     def put_state(self, name: str, value: object, keyword: str | None = None) -> None:
-        self._write(lambda transaction: transaction.put(_state_key(name, keyword), pack(value)))
+        self._write(lambda transaction: _put_states(transaction, keyword, {name: value}))
 
     def update_state(self, name: str, shape: type[T], change: Callable[[T | None], T]) -> T:
         """Change a value of the store's, atomically across processes."""
@@ -303,6 +300,11 @@ def _state_key(name: str, keyword: str | None) -> bytes:
     return layout.STATE + (layout.NO_CATEGORY if keyword is None else name_key(keyword)) + digest(name)
 
 
+def _put_states(transaction: Transaction, keyword: str | None, state: Mapping[str, object]) -> None:
+    for name, value in state.items():
+        transaction.put(_state_key(name, keyword), pack(value))
+
+
 def _unindex(transaction: Transaction, key: bytes, category: Category) -> None:
     for entry in index_keys(key, category):
         transaction.delete(entry)
@@ -329,21 +331,3 @@ def _put_vector(transaction: Transaction, fingerprint: str, image: bytes, row: b
     if not transaction.has(layout.ENCODERS + encoder):
         transaction.put(layout.ENCODERS + encoder, fingerprint.encode())
     transaction.put(layout.VECTORS + encoder + image, row)
-
-
-def _neighbours(transaction: Transaction, table: bytes, own: bytes) -> list[bytes]:
-    """The keys that follow `own`, round the ring. Keys are hashes, so these are a fair sample."""
-    ring = chain(transaction.keys(table, own), transaction.keys(table))
-    return list(dict.fromkeys(islice((key for key in ring if key != own), SAMPLED_CATEGORIES)))
-
-
-def _draw(transaction: Transaction, keys: list[bytes], own: bytes, taken: dict[bytes, bytes], total: int) -> None:
-    """Take images from the categories in turn until there are `total`."""
-    streams = {key: transaction.keys(layout.MEMBERS + key) for key in keys}
-    while streams and len(taken) < total:
-        for key, stream in list(streams.items())[: total - len(taken)]:
-            image = next(stream, None)
-            if image is None:
-                del streams[key]
-            elif transaction.get(layout.MEMBERS + key + image) and not transaction.has(layout.MEMBERS + own + image):
-                taken.setdefault(image, key)

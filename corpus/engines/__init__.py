@@ -1,0 +1,18 @@
+"""The search engines. To add one, subclass `Engine` and list it here."""
+
+from ...errors import InvalidInputError
+from ..api import Client
+from .base import Engine
+from .commons import Commons
+from .duckduckgo import DuckDuckGo
+from .openverse import Openverse
+from .searxng import Searxng
+from .serpapi import SerpApi
+
+ENGINES: dict[str, type[Engine]] = {kind.name: kind for kind in (Commons, Openverse, Searxng, SerpApi, DuckDuckGo)}
+
+
+def make_engine(name: str, client: Client) -> Engine:
+    if name not in ENGINES:
+        raise InvalidInputError(f"There is no engine {name!r}. Choose from {', '.join(ENGINES)}.")
+    return ENGINES[name](client)

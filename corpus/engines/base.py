@@ -1,0 +1,76 @@
+"""What every search engine's adapter provides."""
+
+import re
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import msgspec
+
+from ..api import Client, Quota, plain_text
+from ..records import Provenance, Term
+from ..sources import Source
+
+Cursor = dict[str, str]
+"""Where the next page starts, in the engine's own terms. The first page's is empty."""
+
+_OPERATORS = re.compile(r"""["|*~\\(){}\[\]<>:?^]|(?<!\S)[-+!]+""")
+
+
+class Results(msgspec.Struct, frozen=True):
+    """One reply: a list for each engine behind it, best first, and the reason for each result that can't be used."""
+
+    lists: dict[str, list[Source]]
+    next: Cursor | None = None
+    skipped: list[str] = []
+    notes: list[str] = []
+
+
+class Engine(ABC):
+    """The constructor raises InvalidInputError if a setting is missing. `notice` is shown to whoever uses it."""
+
+    name: ClassVar[str]
+    notice: ClassVar[str] = ""
+    address: str
+    quota: Quota
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+
+    @abstractmethod
+    async def search(self, term: Term, cursor: Cursor) -> Results:
+        """One page. A refusal raises ServiceError, and is never an empty page."""
+
+
+def plain_words(text: str) -> str:
+    """The words without what search syntaxes read as operators: `-cat`, `intitle:cat`, `!bing`, `cat OR dog`."""
+    while (cleaner := _OPERATORS.sub(" ", text)) != text:
+        text = cleaner
+    return " ".join(word.lower() if word in ("AND", "OR", "NOT") else word for word in text.split())
+
+
+def web_url(text: str | None) -> str:
+    """An http or https URL, or nothing: an engine must not be able to name a local file or a script."""
+    url = (text or "").strip()
+    url = f"https:{url}" if url.startswith("//") else url
+    return url if re.fullmatch(r"https?://[^\x00-\x1f\x7f]+", url, re.IGNORECASE) else ""
+
+
+def hit(engine: str, image: str | None, thumbnail: str | None, page: str | None, **credit: object) -> Source | None:
+    """None if the result has no address to download. `credit` has more fields of Provenance."""
+    location, fallback = web_url(image) or web_url(thumbnail), web_url(thumbnail)
+    fields = {name: plain_text(value) for name, value in credit.items()}
+    fields["licence_url"] = web_url(fields.get("licence_url"))
+    provenance = Provenance(location, web_url(page), engine=engine, **fields)
+    return Source(location, provenance, "" if fallback == location else fallback) if location else None
+
+
+def one_list(engine: str, hits: list[Source | None], next_page: Cursor | None) -> Results:
+    return Results({engine: [found for found in hits if found]}, next_page, ["no_url"] * hits.count(None))
+
+
+def page_number(cursor: Cursor) -> int:
+    return int(cursor.get("page", 1))
+
+
+def after(cursor: Cursor) -> Cursor:
+    return {"page": str(page_number(cursor) + 1)}

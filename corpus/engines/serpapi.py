@@ -1,0 +1,68 @@
+"""Google Images through SerpApi, which needs a paid key."""
+
+import msgspec
+
+from ...errors import InvalidInputError
+from ..api import Client, Quota, Reply, ServiceError, plain_text
+from ..records import Term, base_language
+from .base import Cursor, Engine, Results, after, hit, one_list, page_number, plain_words
+
+LAST_PAGE = 100
+
+_GOOGLE_CODES = {"zh": "zh-cn", "zh-hans": "zh-cn", "zh-hant": "zh-tw", "zh-tw": "zh-tw", "nb": "no", "he": "iw"}
+
+
+class _Image(msgspec.Struct, frozen=True):
+    position: int | None = None
+    original: str | None = None
+    thumbnail: str | None = None
+    link: str | None = None
+    title: str | None = None
+
+
+class _Metadata(msgspec.Struct, frozen=True):
+    status: str = ""
+
+
+class _Page(msgspec.Struct, frozen=True):
+    search_metadata: _Metadata = _Metadata()
+    images_results: list[_Image] = []
+    error: str = ""
+
+
+class SerpApi(Engine):
+    name = "serpapi"
+
+    def __init__(self, client: Client) -> None:
+        super().__init__(client)
+        if not client.settings.serpapi_key:
+            raise InvalidInputError("The engine serpapi needs your key in BAGRANK_SERPAPI_KEY.")
+        self.address = client.settings.serpapi_url
+        self.quota = Quota("SerpApi", in_flight=2)
+
+    async def search(self, term: Term, cursor: Cursor) -> Results:
+        number = page_number(cursor)
+        params = {
+            "engine": "google_images",
+            "q": plain_words(term.text),
+            "hl": _GOOGLE_CODES.get(term.language, base_language(term.language)),
+            "ijn": str(number - 1),
+            "safe": "active",
+            "api_key": self.client.settings.serpapi_key,
+        }
+        images = await self.client.call(self.quota, self.address, _read, params=params)
+        if all(image.position is not None for image in images):
+            images.sort(key=lambda image: image.position or 0)
+        hits = [hit(self.name, image.original, image.thumbnail, image.link, title=image.title) for image in images]
+        return one_list(self.name, hits, after(cursor) if number < LAST_PAGE else None)
+
+
+def _read(reply: Reply) -> list[_Image]:
+    if reply.status != 200:
+        error = reply.refusal("Check BAGRANK_SERPAPI_KEY." if reply.status == 401 else "")
+        error.retry = reply.status >= 500  # 429 is the hourly cap or an empty account
+        raise error
+    page = reply.parse(_Page)
+    if not page.images_results and page.search_metadata.status != "Success":  # with Success, `error` means no results
+        raise ServiceError(plain_text(page.error) or "the reply has neither results nor a status of success")
+    return page.images_results
