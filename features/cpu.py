@@ -1,0 +1,73 @@
+"""The three towers on the CPU, through OpenVINO."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from safetensors import safe_open
+
+from . import weights
+from .checkpoints import SIGLIP2, WEIGHTS
+from .graph import GraphBuilder
+from .recipes import PREPROCESSING, STOCK, Recipe, positions, to_patches
+from .runtime import compile_graph, load_graph, ov
+from .settings import EncoderSettings
+from .tokenizer import Tokenizer
+from .weights import Floats
+
+PixelFunction = Callable[[NDArray[np.uint8]], Floats]
+
+
+class CpuBackend:
+    def __init__(self, settings: EncoderSettings) -> None:
+        self._settings = settings
+
+    def image_vectors(self, recipe: Recipe) -> PixelFunction:
+        run = load_graph(recipe.fingerprint, lambda: self._image_graph(recipe), self._settings)
+        return lambda pixels: np.concatenate([run(one[None])[0][:, 0] for one in to_patches(pixels, recipe.patch)])
+
+    def image_tokens(self, recipe: Recipe) -> PixelFunction:
+        tower = recipe.tower(self._settings.model_dir)
+        run = load_graph(f"{recipe.name}-tokens-{PREPROCESSING}", GraphBuilder(tower).image_tokens, self._settings)
+        table = tower.positions
+
+        @lru_cache(64)
+        def grid(height: int, width: int) -> Floats:
+            return positions(table, height // recipe.patch, width // recipe.patch, recipe.trained_grid)[None]
+
+        return lambda pixels: run(to_patches(pixels, recipe.patch), grid(*pixels.shape[1:3]))[0]
+
+    def text_vector(self) -> Callable[[str], Floats]:
+        model_dir = self._settings.model_dir
+
+        def build() -> ov.Model:
+            return GraphBuilder(weights.siglip_text(SIGLIP2.verified_path(WEIGHTS, model_dir))).text_vectors()
+
+        run = load_graph(f"{STOCK.fingerprint}-text", build, self._settings)
+        tokenize = Tokenizer(self._settings)
+        path = SIGLIP2.path(WEIGHTS, model_dir)
+
+        def encode(sentence: str) -> Floats:
+            with safe_open(path, "np") as tensors:  # mapped: of the 790 MB token table, only these rows are read
+                table = tensors.get_slice("text_model.embeddings.token_embedding.weight")
+                ids = tokenize(sentence)
+                rows = {token: table[token : token + 1][0] for token in set(ids)}
+                placed = tensors.get_tensor("text_model.embeddings.position_embedding.weight") + [rows[i] for i in ids]
+            return run(placed[None, ::-1].copy())[0][0, 0]  # reversed: the last token is the pooled one
+
+        return encode
+
+    def _image_graph(self, recipe: Recipe) -> ov.Model:
+        """The quantised graph, unless this processor gets it wrong: without VNNI, 8-bit sums can overflow."""
+        tower = recipe.tower(self._settings.model_dir)
+        exact = GraphBuilder(tower).image_vectors(recipe.positions(tower))
+        if recipe.float_layers is None:
+            return exact
+        quantised = GraphBuilder(tower, recipe.ranges()).image_vectors(recipe.positions(tower))
+        picture = Image.effect_mandelbrot((256, 256), (-2, -1.5, 1, 1.5), 30).convert("RGB")
+        patches = to_patches(recipe.pixels(picture)[None], recipe.patch)
+        expected, found = (compile_graph(graph)(patches)[0].ravel() for graph in (exact, quantised))
+        agrees = expected @ found >= 0.97 * np.linalg.norm(expected) * np.linalg.norm(found)
+        return quantised if agrees else exact

@@ -1,0 +1,106 @@
+"""Pictures and text to unit vectors. Each model is downloaded, compiled and loaded when it is first used."""
+
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from ..settings import load
+from .recipes import GLANCE, SMALL, STOCK, Recipe
+from .settings import EncoderSettings
+from .weights import Floats
+
+if TYPE_CHECKING:
+    from .cpu import CpuBackend
+
+T = TypeVar("T")
+
+
+class ImageEncoder(Protocol):
+    """What a category model needs of its features. Implementations are thread-safe."""
+
+    @property
+    def fingerprint(self) -> str: ...
+
+    @property
+    def min_side(self) -> int:
+        """Pass this to `decode`."""
+        ...
+
+    @property
+    def dimensions(self) -> int: ...
+
+    def encode(self, image: Image.Image) -> Floats: ...
+
+
+def _once(make: Callable[[], T]) -> Callable[[], T]:
+    lock, remembered = threading.Lock(), cache(make)
+
+    def get() -> T:
+        with lock:
+            return remembered()
+
+    return get
+
+
+def _unit(vectors: Floats) -> Floats:
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
+
+
+class NeuralEncoder:
+    def __init__(self, recipe: Recipe, backend: Callable[[], "CpuBackend"]) -> None:
+        self.recipe = recipe
+        self.min_side = recipe.side
+        self.dimensions = recipe.dimensions
+        self._vectors = _once(lambda: backend().image_vectors(recipe))
+
+    @property
+    def fingerprint(self) -> str:
+        return self.recipe.fingerprint
+
+    def encode(self, image: Image.Image) -> Floats:
+        return self.encode_pixels([self.recipe.pixels(image)])[0]
+
+    def encode_pixels(self, pixels: Sequence[NDArray[np.uint8]]) -> Floats:
+        """Encode results of `recipe.pixels` together. No vector depends on the others."""
+        return _unit(self._vectors()(np.stack(pixels)))
+
+
+class SmallEncoder(NeuralEncoder):
+    """DINOv2-small, which also describes each patch."""
+
+    def __init__(self, backend: Callable[[], "CpuBackend"]) -> None:
+        super().__init__(SMALL, backend)
+        self._tokens = _once(lambda: backend().image_tokens(SMALL))
+
+    def tokens(self, pixels: NDArray[np.uint8]) -> tuple[Floats, Floats]:
+        """From (images, height, width, 3), sides multiples of 14, to (images, 384) and (images, rows, columns, 384).
+
+        These are the class and patch tokens, not quantised and not of unit length.
+        """
+        count, height, width, _ = pixels.shape
+        tokens = self._tokens()(pixels)
+        return tokens[:, 0], tokens[:, 1:].reshape(count, height // SMALL.patch, width // SMALL.patch, -1)
+
+
+class Encoders:
+    """All the encoders of one process. Every method is thread-safe, and uses one core a call."""
+
+    def __init__(self, settings: EncoderSettings | None = None) -> None:
+        self.settings = settings or load(EncoderSettings)
+        backend = _once(self._open_backend)
+        self.small = SmallEncoder(backend)
+        self.glance = NeuralEncoder(GLANCE, backend)
+        self.stock = NeuralEncoder(STOCK, backend)
+        text_vector = _once(lambda: backend().text_vector())
+        self.text: Callable[[str], Floats] = lru_cache(1024)(lambda sentence: _unit(text_vector()(sentence)))
+        """A sentence's vector, in the space of `glance` and `stock`."""
+
+    def _open_backend(self) -> "CpuBackend":
+        from .cpu import CpuBackend
+
+        return CpuBackend(self.settings)

@@ -1,0 +1,153 @@
+"""One builder for the three transformer towers, in floating point or with 8-bit matrix products."""
+
+from typing import Any
+
+import numpy as np
+
+from .runtime import op, ov
+from .weights import HEAD_WIDTH, Block, Floats, Linear, Tower
+
+Node = Any
+Ranges = dict[str, Floats]
+"""For each matrix product to run in 8 bits, by name: the lowest and highest input, as (2, channels or 1)."""
+
+
+def _floats(values: Any) -> Node:
+    return op.constant(np.ascontiguousarray(values, dtype=np.float32))
+
+
+def _ints(*values: int) -> Node:
+    return op.constant(np.array(values, np.int64))
+
+
+def _first_token(tokens: Node) -> Node:
+    return op.slice(tokens, _ints(0), _ints(1), _ints(1), _ints(1))
+
+
+def _standardise(tokens: Node) -> Node:
+    return op.mvn(tokens, _ints(-1), True, 1e-6, "inside_sqrt")
+
+
+def _spreading_rotation(width: int) -> Floats:
+    """An orthogonal matrix that spreads each channel over all, and commutes with standardising.
+
+    It is circulant with a chirp for a spectrum: every frequency has gain 1 and the mean is left alone. In the rotated
+    residual stream no channel is an outlier, so one 8-bit range fits them all.
+    """
+    column = np.fft.irfft(np.exp(1j * np.pi * np.arange(width // 2 + 1) ** 2 / width))
+    return column[np.subtract.outer(np.arange(width), np.arange(width))].astype(np.float32)
+
+
+class GraphBuilder:
+    """Builds one graph. `taps` then holds each named matrix product's input and weights, to calibrate by."""
+
+    def __init__(self, tower: Tower, ranges: Ranges | None = None) -> None:
+        self._tower = tower
+        self._ranges = ranges or {}
+        self._width = len(tower.final.scale)
+        self._rotation = _spreading_rotation(self._width)
+        self.taps: dict[str, tuple[Node, Floats]] = {}
+
+    def image_vectors(self, positions: Floats, batch: int = 1) -> ov.Model:
+        """From (batch, patches, pixel values) to (batch, 1, width)."""
+        patches = self._patch_input(batch, len(positions))
+        tokens = self._embed(patches, _floats(positions[None] @ self._rotation.T))
+        pool = self._tower.pool
+        tokens = self._encode(tokens, first_only=pool is None)
+        return ov.Model([self._finish(tokens) if pool is None else self._pool(tokens, pool)], [patches])
+
+    def image_tokens(self) -> ov.Model:
+        """From any number of patches, and their positions as (1, patches, width), to every token."""
+        patches, positions = self._patch_input(-1, -1), op.parameter([1, -1, self._width], np.float32)
+        tokens = self._embed(patches, op.matmul(positions, _floats(self._rotation), False, True))
+        return ov.Model([self._finish(self._encode(tokens, first_only=False))], [patches, positions])
+
+    def text_vectors(self) -> ov.Model:
+        """From (1, tokens, width), with the token to pool first and the positions added, to (1, 1, width)."""
+        assert self._tower.head is not None
+        embedded = op.parameter([1, *self._tower.positions.shape], np.float32)
+        tokens = self._encode(op.matmul(embedded, _floats(self._rotation), False, True), first_only=True)
+        return ov.Model([self._linear(self._finish(tokens), self._tower.head)], [embedded])
+
+    def _patch_input(self, batch: int, count: int) -> Node:
+        assert self._tower.patches is not None
+        return op.parameter([batch, count, self._tower.patches.weight.shape[1]], np.uint8)
+
+    def _embed(self, patches: Node, positions: Node) -> Node:
+        assert self._tower.patches is not None
+        centred = op.subtract(op.convert(patches, "f32"), _floats(128))
+        tokens = op.add(self._linear(centred, self._writing(self._tower.patches)), positions)
+        if self._tower.class_token is None:
+            return tokens
+        return op.concat([self._repeated(self._rotation @ self._tower.class_token, like=tokens), tokens], 1)
+
+    def _repeated(self, token: Floats, like: Node) -> Node:
+        batch = op.gather(op.shape_of(like), _ints(0), op.constant(0))
+        return op.broadcast(_floats(token), op.concat([batch, _ints(1, self._width)], 0))
+
+    def _encode(self, tokens: Node, first_only: bool) -> Node:
+        for layer, block in enumerate(self._tower.blocks):
+            projected = self._linear(_standardise(tokens), self._reading(self._scaled(block.qkv)), f"{layer}.qkv")
+            split = op.split(projected, op.constant(2), 3)
+            queries, keys, values = split.outputs()
+            if first_only and layer == len(self._tower.blocks) - 1:
+                queries, tokens = _first_token(queries), _first_token(tokens)
+            attended = self._attend(queries, keys, values)
+            tokens = op.add(tokens, self._linear(attended, self._writing(block.out), f"{layer}.out"))
+            tokens = self._feed_forward(tokens, self._reading(block.up), self._writing(block.down), str(layer))
+        return _standardise(tokens)
+
+    def _finish(self, standardised: Node) -> Node:
+        identity = Linear(np.eye(self._width, dtype=np.float32), np.zeros(self._width, np.float32))
+        return self._linear(standardised, self._reading(identity.after(self._tower.final)))
+
+    def _pool(self, standardised: Node, pool: Block) -> Node:
+        qkv = self._scaled(pool.qkv)
+        projected = self._linear(standardised, self._reading(qkv.rows(self._width)), "pool.qkv")
+        split = op.split(projected, op.constant(2), 2)
+        attended = self._attend(self._repeated(qkv.bias[: self._width], like=standardised), *split.outputs())
+        return self._feed_forward(self._linear(attended, pool.out), pool.up, pool.down, "pool")
+
+    def _attend(self, queries: Node, keys: Node, values: Node) -> Node:
+        def by_head(tokens: Node) -> Node:
+            heads = op.reshape(tokens, _ints(0, 0, self._width // HEAD_WIDTH, HEAD_WIDTH), True)
+            return op.transpose(heads, _ints(0, 2, 1, 3))
+
+        attention = op.softmax(op.matmul(by_head(queries), by_head(keys), False, True), 3)
+        mixed = op.transpose(op.matmul(attention, by_head(values), False, False), _ints(0, 2, 1, 3))
+        return op.reshape(mixed, _ints(0, 0, self._width), True)
+
+    def _feed_forward(self, tokens: Node, up: Linear, down: Linear, name: str) -> Node:
+        hidden = op.gelu(
+            self._linear(_standardise(tokens), up, f"{name}.up"), "TANH" if self._tower.tanh_gelu else "ERF"
+        )
+        return op.add(tokens, self._linear(hidden, down, f"{name}.down"))
+
+    def _scaled(self, qkv: Linear) -> Linear:
+        return qkv.scaled(np.repeat(np.array([HEAD_WIDTH**-0.5, 1, 1], np.float32), self._width))
+
+    def _reading(self, layer: Linear) -> Linear:
+        return Linear(layer.weight @ self._rotation.T, layer.bias)
+
+    def _writing(self, layer: Linear) -> Linear:
+        return Linear(self._rotation @ layer.weight, self._rotation @ layer.bias)
+
+    def _linear(self, inputs: Node, layer: Linear, name: str = "") -> Node:
+        if name:
+            self.taps[name] = inputs, layer.weight
+        if name in self._ranges:
+            return _linear_in_8_bits(inputs, layer, *self._ranges[name])
+        return op.add(op.matmul(inputs, _floats(layer.weight), False, True), _floats(layer.bias[None, None]))
+
+
+def _linear_in_8_bits(inputs: Node, layer: Linear, low: Floats, high: Floats) -> Node:
+    """Inputs become 0 to 255 within fixed ranges, so an image's vector never depends on the rest of its batch."""
+    bounds = (_floats(np.reshape(bound, (1, 1, -1))) for bound in (low, high, 0, 255))
+    levels = op.fake_quantize(inputs, *bounds, 256)
+    step = (high - low) / 255
+    per_level = layer.weight * step
+    scales = np.abs(per_level).max(axis=1, keepdims=True).clip(min=1e-20) / 127
+    integers = np.round(per_level / scales)
+    bias = layer.bias + (integers * scales * (low / step)).sum(axis=1)
+    weight = op.multiply(op.convert(op.constant(integers.astype(np.int8)), "f32"), _floats(scales))
+    return op.add(op.matmul(levels, weight, False, True), _floats(bias[None, None]))

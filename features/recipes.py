@@ -1,0 +1,100 @@
+"""The image encoders, each as a record of all that decides its vectors."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+from PIL import Image
+
+from . import weights
+from .checkpoints import DINOV2, SIGLIP2, WEIGHTS, Checkpoint
+from .weights import Floats, Tower
+
+PREPROCESSING = 1
+"""Raise this with any change to decoding, resizing or the graph that moves the vectors."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    checkpoint: Checkpoint
+    read_tower: Callable[[Path], Tower]
+    dimensions: int
+    patch: int
+    side: int
+    resampling: Image.Resampling
+    float_layers: frozenset[str] | None = None
+    """None for no quantisation; else the matrix products that lose too much in 8 bits."""
+    trained_grid: int = 0
+    """See `positions`."""
+
+    @property
+    def ranges_file(self) -> Path:
+        return Path(__file__).with_name("data") / f"{self.name}-ranges.safetensors"
+
+    @cached_property
+    def fingerprint(self) -> str:
+        ranges = b"" if self.float_layers is None else self.ranges_file.read_bytes()
+        facts = (self.checkpoint.digests[WEIGHTS], self.side, self.resampling.name, PREPROCESSING)
+        return f"{self.name}-{hashlib.sha256(repr(facts).encode() + ranges).hexdigest()[:10]}"
+
+    def tower(self, model_dir: str | None) -> Tower:
+        return self.read_tower(self.checkpoint.verified_path(WEIGHTS, model_dir))
+
+    def ranges(self) -> dict[str, Floats]:
+        stored = {} if self.float_layers is None else safetensors.numpy.load_file(self.ranges_file)
+        return {name: bounds.astype(np.float32) for name, bounds in stored.items()}
+
+    def positions(self, tower: Tower) -> Floats:
+        return positions(tower.positions, self.side // self.patch, self.side // self.patch, self.trained_grid)
+
+    def pixels(self, image: Image.Image) -> NDArray[np.uint8]:
+        """The whole picture squeezed into a square: a centre crop would cut off long subjects."""
+        return np.asarray(image.resize((self.side, self.side), self.resampling))
+
+
+def to_patches(pixels: NDArray[np.uint8], patch: int) -> NDArray[np.uint8]:
+    """From (images, height, width, 3) to (images, patches, values), patches in reading order."""
+    count, height, width, _ = pixels.shape
+    grid = pixels.reshape(count, height // patch, patch, width // patch, patch * 3)
+    return grid.swapaxes(2, 3).reshape(count, -1, patch * patch * 3)
+
+
+def positions(table: Floats, rows: int, columns: int, trained_grid: int = 0) -> Floats:
+    """Position embeddings for a grid of patches, as (patches, width).
+
+    A grid within `trained_grid` takes the middle of that one, so neighbours stay as far apart as the model learned them.
+    """
+    full_rows, full_columns = (trained_grid,) * 2 if max(rows, columns) <= trained_grid else (rows, columns)
+    down, across = (
+        _cubic_weights(len(table), full)[(full - kept) // 2 :][:kept]
+        for full, kept in ((full_rows, rows), (full_columns, columns))
+    )
+    return np.einsum("ri,cj,ijw->rcw", down, across, table, optimize=True).reshape(rows * columns, -1)
+
+
+def _cubic_weights(size: int, resized: int) -> Floats:
+    import cv2  # its cubic filter is the one that the models were trained with
+
+    return np.asarray(cv2.resize(np.eye(size, dtype=np.float32), (size, resized), interpolation=cv2.INTER_CUBIC), "f")
+
+
+SMALL = Recipe(
+    "dinov2", DINOV2, weights.dinov2, 384, 14, 140, Image.Resampling.BICUBIC,
+    frozenset({"0.down", "9.down", "11.out", "11.up", "11.down"}), trained_grid=16,
+)  # fmt: skip
+"""Encodes every image."""
+
+GLANCE = Recipe(
+    "siglip2-glance", SIGLIP2, weights.siglip_image, 768, 16, 160, Image.Resampling.BILINEAR,
+    frozenset({"9.down", "10.down", "11.down", "pool.up", "pool.down"}),
+)  # fmt: skip
+"""How the text model reads an image by default."""
+
+STOCK = Recipe("siglip2", SIGLIP2, weights.siglip_image, 768, 16, 224, Image.Resampling.BILINEAR)
+"""SigLIP 2 as published."""

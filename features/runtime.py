@@ -1,0 +1,78 @@
+"""OpenVINO on the CPU: compile a graph once for each machine, then run it on any thread."""
+
+import hashlib
+import mmap
+import os
+import sys
+import threading
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .cache import cached_file
+from .settings import EncoderSettings
+
+# Importing OpenVINO's model converter sends a usage event. `import openvino` goes on without it.
+sys.modules.setdefault("openvino.tools.ovc", None)  # pyright: ignore[reportArgumentType]
+import openvino as ov
+from openvino import opset13 as op
+
+if sys.modules["openvino.tools.ovc"] is None:
+    del sys.modules["openvino.tools.ovc"]
+
+__all__ = ["CompiledGraph", "compile_graph", "load_graph", "op", "ov"]
+
+
+@cache
+def _core() -> ov.Core:
+    return ov.Core()
+
+
+def _options(threads: int) -> dict[str, object]:
+    """One single-threaded stream a core: images in parallel beat parallel matrix products."""
+    has_bf16 = "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return {
+        "INFERENCE_PRECISION_HINT": "bf16" if has_bf16 else "f32",
+        "NUM_STREAMS": threads,
+        "INFERENCE_NUM_THREADS": threads,
+        "ENABLE_CPU_PINNING": False,
+    }
+
+
+class CompiledGraph:
+    """Thread-safe. A call uses one core and releases the GIL."""
+
+    def __init__(self, model: ov.CompiledModel, backing: object = None) -> None:
+        self.model = model
+        self._backing = backing
+        self._local = threading.local()
+
+    def __call__(self, *inputs: NDArray) -> list[NDArray[np.float32]]:
+        if not hasattr(self._local, "request"):
+            self._local.request = self.model.create_infer_request()
+        return list(self._local.request.infer(inputs).to_tuple())
+
+
+def compile_graph(graph: ov.Model, threads: int = 1) -> CompiledGraph:
+    return CompiledGraph(_core().compile_model(graph, "CPU", _options(threads)))
+
+
+def load_graph(name: str, build: Callable[[], ov.Model], settings: EncoderSettings) -> CompiledGraph:
+    """The graph of this name, compiled for this processor, from the cache if it is there."""
+    options = _options(settings.cores)
+    machine = (ov.get_version(), _core().get_property("CPU", "FULL_DEVICE_NAME"), options, os.getenv(_ISA_LIMIT))
+    file = f"{name}-{hashlib.sha256(repr(machine).encode()).hexdigest()[:12]}.blob"
+
+    def write(path: Path) -> None:
+        path.write_bytes(compile_graph(build(), settings.cores).model.export_model().getbuffer())
+
+    with cached_file(Path(settings.cache_dir).expanduser() / file, write).open("rb") as blob:
+        mapped = mmap.mmap(blob.fileno(), 0, access=mmap.ACCESS_COPY)
+    tensor = ov.Tensor(np.frombuffer(mapped, np.uint8), shared_memory=True)
+    return CompiledGraph(_core().import_model(tensor, "CPU", options), mapped)
+
+
+_ISA_LIMIT = "ONEDNN_MAX_CPU_ISA"
