@@ -20,5 +20,5 @@ def solve_as_written(programme: Programme) -> Solution:
     problem.solve(solver=cp.CLARABEL, tol_gap_abs=1e-12)  # the objective shrinks with the square of the bag size
     if b.value is None:
         raise BagrankError(f"cvxpy ended with status {problem.status}. Scale the features, or use the default solver.")
-    dual = np.concatenate([np.ravel(bags.dual_value), -np.ravel(negatives.dual_value)]).clip(lower, upper)
-    return assess(programme, dual, gram.dot(dual), float(b.value), problem.solver_stats.num_iters or 0)
+    dual = np.concatenate([np.asarray(bags.dual_value), -np.asarray(negatives.dual_value)]).clip(lower, upper)
+    return assess(programme, dual, gram.dot(dual), np.asarray(b.value).item(), problem.solver_stats.num_iters or 0)

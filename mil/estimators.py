@@ -6,7 +6,7 @@ is read as bags of one. A bag scores as its best instance.
 
 import warnings
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -47,7 +47,7 @@ class _BagClassifier(ClassifierMixin, BaseEstimator):
         if nested and len(X) and np.ndim(X[0]) == 2:
             bags = [check_array(bag, dtype=_FLOATS) for bag in X]
             X, sizes = np.concatenate(bags), np.array([len(bag) for bag in bags])
-        instances = np.asarray(validate_data(self, X, reset=reset, dtype=_FLOATS))
+        instances = np.asarray(validate_data(self, cast(Any, X), reset=reset, dtype=_FLOATS))
         return instances, np.ones(len(instances), dtype=int) if sizes is None else sizes
 
     def _training_set(self, X: Any, y: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -17,8 +17,8 @@ import numpy as np
 from .gram import Gram
 
 MAX_STAGES = 40
-MAX_STEPS = 50
-SHARPENING = 8.0
+MAX_STEPS = 30
+SHARPENING = 4.0
 """How much narrower each stage makes the rounded part of the hinges."""
 
 
@@ -52,17 +52,19 @@ def solve(programme: Programme, tolerance: float, start: np.ndarray | None = Non
     ridge = float(gram.diagonal().mean()) or 1.0
     width = float(np.ptp(targets))
     slopes = np.minimum(4 * (upper - lower) / width, 100 / ridge)
-    best = None
+    idle = np.zeros(len(targets))
+    best = assess(programme, idle, idle, 0.0, 0)
     for _ in range(MAX_STAGES):
-        point.minimise(slopes)
+        if not point.minimise(slopes):
+            slopes = slopes / SHARPENING**0.5
+            continue
         solution = assess(programme, point.coefficients, point.products, point.bias, point.steps)
-        if best is None or solution.gap < best.gap:
+        if solution.gap <= best.gap:
             best = solution
         if best.gap <= tolerance:
             break
         slopes = np.minimum(slopes * SHARPENING, 1e7 / ridge)
-    assert best is not None
-    return best
+    return best._replace(steps=point.steps)
 
 
 def assess(programme: Programme, dual: np.ndarray, products: np.ndarray, bias: float, steps: int) -> Solution:
@@ -88,18 +90,24 @@ class _Point:
         self.bias = 0.0
         self.steps = 0
 
-    def minimise(self, slopes: np.ndarray) -> None:
-        """One stage. It leaves `coefficients` feasible for the dual."""
-        centre = self.coefficients
-        pull = self._balance(centre + slopes * (self.targets - self.products - self.bias), slopes)
-        for _ in range(MAX_STEPS):
-            pull = self._balance(self._step(pull, slopes), slopes)
-            dual = self._clip(pull)
-            if np.abs(dual - self.coefficients).sum() <= 0.01 * np.abs(dual - centre).sum() + 1e-12 * dual.max():
-                break
-        dual = self._clip(pull)
-        self.products = self.products + self.gram.dot(dual - self.coefficients)
-        self.coefficients = dual
+    def minimise(self, slopes: np.ndarray) -> bool:
+        """One stage, which leaves `coefficients` feasible for the dual. If it is too hard, nothing changes."""
+        centre, products, bias = self.coefficients, self.products, self.bias
+        pull = self._balance(centre + slopes * (self.targets - products - bias), slopes)
+        # The first step keeps the last stage's margin and is taken in full; a line search would be slow to refind it.
+        free = self._inside(centre) | self._inside(pull)
+        for step in range(MAX_STEPS):
+            pull = self._balance(self._step(pull, slopes, np.flatnonzero(free), bold=not step), slopes)
+            dual, free = self._clip(pull), self._inside(pull)
+            if np.abs(dual - self.coefficients).sum() <= 0.1 * np.abs(dual - centre).sum() + 1e-9 * dual.max():
+                self.products = self.products + self.gram.dot(dual - self.coefficients)
+                self.coefficients = dual
+                return True
+        self.coefficients, self.products, self.bias = centre, products, bias
+        return False
+
+    def _inside(self, pull: np.ndarray) -> np.ndarray:
+        return (pull > self.lower) & (pull < self.upper)
 
     def _clip(self, pull: np.ndarray) -> np.ndarray:
         """The dual variables that the rounded hinges imply."""
@@ -118,13 +126,12 @@ class _Point:
         self.bias += shift
         return pull - shift * slopes
 
-    def _step(self, pull: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-        """One Newton step, shortened to the minimum along its line."""
+    def _step(self, pull: np.ndarray, slopes: np.ndarray, free: np.ndarray, bold: bool) -> np.ndarray:
+        """One Newton step with the `free` points on the margin; unless bold, it stops at the minimum on its line."""
         self.steps += 1
         dual = self._clip(pull)
-        free = np.flatnonzero((pull > self.lower) & (pull < self.upper))
         direction = dual - self.coefficients
-        wanted = direction[free] / slopes[free]
+        wanted = (pull - self.coefficients)[free] / slopes[free]
         direction[free] = 0
         change, shift = self.gram.dot(direction), 0.0
         if len(free):
@@ -142,9 +149,9 @@ class _Point:
         def derivative(length: float) -> tuple[float, float]:
             moved = pull - length * rate
             implied = self._clip(moved)
-            return linear + length * quadratic - implied @ outputs, quadratic + bends @ (implied == moved)
+            return linear + length * quadratic - float(implied @ outputs), quadratic + float(bends @ (implied == moved))
 
-        length = _root(derivative, 1.0, 0.0, 1.0, 1e-3 * abs(linear - dual @ outputs))
+        length = 1.0 if bold else _root(derivative, 1.0, 0.0, 1.0, 1e-3 * abs(linear - float(dual @ outputs)))
         self.coefficients = self.coefficients + length * direction
         self.products = self.products + length * change
         self.bias += length * shift
