@@ -26,7 +26,7 @@ class CpuBackend:
 
     def image_vectors(self, recipe: Recipe) -> PixelFunction:
         run = load_graph(recipe.fingerprint, lambda: self._image_graph(recipe), self._settings)
-        return lambda pixels: np.concatenate([run(one[None])[0][:, 0] for one in to_patches(pixels, recipe.patch)])
+        return lambda pixels: run(to_patches(pixels, recipe.patch))[0][:, 0]
 
     def image_tokens(self, recipe: Recipe) -> PixelFunction:
         tower = recipe.tower(self._settings.model_dir)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .runtime import op, ov
-from .weights import HEAD_WIDTH, Block, Floats, Linear, Tower
+from .weights import HEAD_WIDTH, Block, Floats, Linear, Norm, Tower
 
 Node = Any
 Ranges = dict[str, Floats]
@@ -43,14 +43,14 @@ class GraphBuilder:
 
     def __init__(self, tower: Tower, ranges: Ranges | None = None) -> None:
         self._tower = tower
-        self._ranges = ranges or {}
+        self._ranges = dict(ranges or {})
         self._width = len(tower.final.scale)
         self._rotation = _spreading_rotation(self._width)
         self.taps: dict[str, tuple[Node, Floats]] = {}
 
-    def image_vectors(self, positions: Floats, batch: int = 1) -> ov.Model:
+    def image_vectors(self, positions: Floats) -> ov.Model:
         """From (batch, patches, pixel values) to (batch, 1, width)."""
-        patches = self._patch_input(batch, len(positions))
+        patches = self._patch_input(len(positions))
         tokens = self._embed(patches, _floats(positions[None] @ self._rotation.T))
         pool = self._tower.pool
         tokens = self._encode(tokens, first_only=pool is None)
@@ -58,7 +58,7 @@ class GraphBuilder:
 
     def image_tokens(self) -> ov.Model:
         """From any number of patches, and their positions as (1, patches, width), to every token."""
-        patches, positions = self._patch_input(-1, -1), op.parameter([1, -1, self._width], np.float32)
+        patches, positions = self._patch_input(-1), op.parameter([1, -1, self._width], np.float32)
         tokens = self._embed(patches, op.matmul(positions, _floats(self._rotation), False, True))
         return ov.Model([self._finish(self._encode(tokens, first_only=False))], [patches, positions])
 
@@ -69,9 +69,9 @@ class GraphBuilder:
         tokens = self._encode(op.matmul(embedded, _floats(self._rotation), False, True), first_only=True)
         return ov.Model([self._linear(self._finish(tokens), self._tower.head)], [embedded])
 
-    def _patch_input(self, batch: int, count: int) -> Node:
+    def _patch_input(self, count: int) -> Node:
         assert self._tower.patches is not None
-        return op.parameter([batch, count, self._tower.patches.weight.shape[1]], np.uint8)
+        return op.parameter([-1, count, self._tower.patches.weight.shape[1]], np.uint8)
 
     def _embed(self, patches: Node, positions: Node) -> Node:
         assert self._tower.patches is not None
@@ -87,6 +87,7 @@ class GraphBuilder:
 
     def _encode(self, tokens: Node, first_only: bool) -> Node:
         for layer, block in enumerate(self._tower.blocks):
+            block = self._with_one_range_for_values(block, f"{layer}.out")
             projected = self._linear(_standardise(tokens), self._reading(self._scaled(block.qkv)), f"{layer}.qkv")
             split = op.split(projected, op.constant(2), 3)
             queries, keys, values = split.outputs()
@@ -96,6 +97,18 @@ class GraphBuilder:
             tokens = op.add(tokens, self._linear(attended, self._writing(block.out), f"{layer}.out"))
             tokens = self._feed_forward(tokens, self._reading(block.up), self._writing(block.down), str(layer))
         return _standardise(tokens)
+
+    def _with_one_range_for_values(self, block: Block, name: str) -> Block:
+        """Attention only averages values, so each channel's scaling moves into the matrix that makes them."""
+        if name not in self._ranges:
+            return block
+        low, high = self._ranges[name]
+        middle, reach = (high + low) / 2, (high - low) / 2
+        self._ranges[name] = np.array([[-1], [1]], np.float32)
+        before = (2 * self._width, 0)
+        centred = Linear(block.qkv.weight, block.qkv.bias - np.pad(middle, before))
+        qkv = centred.scaled(np.pad(1 / reach, before, constant_values=1))
+        return block._replace(qkv=qkv, out=block.out.after(Norm(reach, middle)))
 
     def _finish(self, standardised: Node) -> Node:
         identity = Linear(np.eye(self._width, dtype=np.float32), np.zeros(self._width, np.float32))

@@ -15,7 +15,7 @@ from . import weights
 from .checkpoints import DINOV2, SIGLIP2, WEIGHTS, Checkpoint
 from .weights import Floats, Tower
 
-PREPROCESSING = 1
+PREPROCESSING = 2
 """Raise this with any change to decoding, resizing or the graph that moves the vectors."""
 
 
