@@ -29,7 +29,7 @@ class StoreError(BagrankError):
 class Transaction:
     """One ordered space of keys. A table is a key prefix, so opening a store needs no write lock."""
 
-    def __init__(self, transaction: lmdb.Transaction) -> None:
+    def __init__(self, transaction: "lmdb.Transaction[bytes]") -> None:
         self._transaction = transaction
 
     def get(self, key: bytes) -> bytes | None:

@@ -6,6 +6,7 @@ import zlib
 from PIL import Image
 
 from ..features.decode import decode, inspect
+from ..features.signature import SIGNATURE_SIDE, signature
 from .records import NewImage, Provenance, StoredImage, content_id
 from .settings import MAX_SIDE
 
@@ -23,7 +24,7 @@ def prepare(data: bytes, provenance: Provenance, max_side: int = MAX_SIDE) -> Ne
         file = io.BytesIO()
         image.save(file, "JPEG", quality=SHRUNK_QUALITY)
         kind, stored = "JPEG", file.getvalue()
-    else:
-        decode(data, min_side=32)
-    record = StoredImage(content_id(data), kind, width, height, zlib.crc32(stored), provenance, stored is not data)
+    look = signature(decode(stored, min_side=SIGNATURE_SIDE))
+    shrunk = stored is not data
+    record = StoredImage(content_id(data), kind, width, height, zlib.crc32(stored), provenance, shrunk, look)
     return NewImage(record, stored)

@@ -66,20 +66,27 @@ def parse_term(text: str) -> Term:
     return Term(checked_language(language), checked_words(words))
 
 
+def check_request(request: CrawlRequest) -> None:
+    """Everything but the keyword, which in a batch fails by itself."""
+    if max(len(request.languages), len(request.terms)) > MAX_LANGUAGES:
+        raise InvalidInputError(f"A crawl takes at most {MAX_LANGUAGES} languages or terms. Give fewer.")
+    if not 1 <= (request.pages or 1) <= MAX_PAGES or (request.limit or 1) < 1:
+        raise InvalidInputError(f"Ask for 1 to {MAX_PAGES} pages, and for a limit of at least 1.")
+    if request.terms and request.sense:
+        raise InvalidInputError("--term replaces Wikidata's translations, so it can't go with --sense. Give one.")
+    for language in (request.keyword_language, *request.languages):
+        checked_language(language)
+
+
 async def make_plan(
     request: CrawlRequest, default_languages: tuple[str, ...], translator: Translator, stored: Category | None
 ) -> Plan:
     """A category keeps its sense, so that two meanings never share its bags."""
+    check_request(request)
     own = Term(checked_language(request.keyword_language), checked_words(request.keyword))
     languages = list(dict.fromkeys(map(checked_language, request.languages or (own.language, *default_languages))))
-    if max(len(languages), len(request.terms)) > MAX_LANGUAGES:
-        raise InvalidInputError(f"A crawl takes at most {MAX_LANGUAGES} languages or terms. Give fewer.")
-    if not 1 <= (request.pages or 1) <= MAX_PAGES or (request.limit or 1) < 1:
-        raise InvalidInputError(f"Ask for 1 to {MAX_PAGES} pages, and for a limit of at least 1.")
     wanted = [own] if base_language(own.language) in map(base_language, languages) else []
     if request.terms:
-        if request.sense:
-            raise InvalidInputError("--term replaces Wikidata's translations, so it can't go with --sense. Give one.")
         given = tuple(Term(checked_language(term.language), checked_words(term.text)) for term in request.terms)
         replaced = any(base_language(term.language) == base_language(own.language) for term in given)
         return Plan(_distinct([*([] if replaced else wanted), *given]), given)

@@ -197,6 +197,9 @@ class Store:
         """Each image's file, or None if it is unknown or only its vectors were kept."""
         return self._values(layout.BYTES, ids)
 
+    def has_bytes(self, image_id: str) -> bool:
+        return self.database.read(lambda transaction: transaction.has(layout.BYTES + image_key(image_id)))
+
     def sample_others(self, keyword: str, limit: int) -> dict[str, list[str]]:
         """Up to `limit` distinct images that `keyword` does not use, by the keyword of the category that gave them.
 

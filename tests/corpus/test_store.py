@@ -248,12 +248,9 @@ def test_a_file_cut_short_is_refused(store, tmp_path, keep):
         Store.open(tmp_path)
 
 
-@pytest.mark.parametrize(
-    "table",
-    [layout.IMAGES, layout.BYTES, layout.CATEGORIES, layout.BAGS, layout.MEMBERS, layout.USERS, layout.TERMS]
-    + [layout.VERSIONS, layout.ARTEFACTS, layout.MARKS],
-)  # noqa: RUF005
-def test_check_notices_a_lost_entry(store, table):
+@pytest.mark.parametrize("name", "IMAGES BYTES CATEGORIES BAGS MEMBERS USERS TERMS VERSIONS ARTEFACTS MARKS".split())  # noqa: SIM905
+def test_check_notices_a_lost_entry(store, name):
+    table = getattr(layout, name)
     fill(store, "cat", [1, 2])
     store.put_category("cat", translations=(Term("fr", "chat"),))
     store.models.put("cat", b"model", {})

@@ -1,0 +1,251 @@
+"""Commands that ask the search engines."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ...corpus.settings import CrawlSettings
+from ...errors import BagrankError, InvalidInputError
+from ...settings import load
+from .common import (
+    AllowHostOption,
+    HtmlOption,
+    JsonOption,
+    StoreOption,
+    open_store,
+    print_json,
+    progress_bars,
+    stderr,
+    stdout,
+)
+from .datasets import EncodeOption, KeepOption, MaxSideOption, NegativeOption, RayOption, summary
+
+if TYPE_CHECKING:
+    from ...corpus.crawl import CrawlReport, Estimate
+    from ...corpus.plan import CrawlRequest, Plan
+    from ...corpus.store import Store
+    from ...service.datasets import FailedCrawl
+    from ...service.learn import Learned
+
+app = typer.Typer()
+
+SHOWN_SENSES = 5
+
+EngineOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="commons, openverse, searxng, serpapi or ddgs. Default: the first two."),
+]
+LanguageOption = Annotated[
+    list[str] | None, typer.Option(metavar="CODE", help="Search in this language. Default: en de fr es it ru ja zh.")
+]
+TermOption = Annotated[
+    list[str] | None, typer.Option(metavar="CODE=TEXT", help="Your own translation; Wikidata is then not asked.")
+]
+SenseOption = Annotated[str | None, typer.Option(metavar="Q...", help="The Wikidata item that you mean.")]
+KeywordLanguageOption = Annotated[str, typer.Option(metavar="CODE", help="The language that the keyword is in.")]
+PagesOption = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Pages for each engine and term. Default: 1.")
+]
+LimitOption = Annotated[
+    int | None,
+    typer.Option(min=1, metavar="N", help="Results for each engine and term, from as many pages as it takes."),
+]
+
+
+@app.command()
+def search(
+    keyword: str,
+    top: Annotated[int, typer.Option(min=1, metavar="N", help="How many results to show.")] = 20,
+    html: HtmlOption = None,
+    engine: EngineOption = None,
+    language: LanguageOption = None,
+    term: TermOption = None,
+    sense: SenseOption = None,
+    keyword_language: KeywordLanguageOption = "en",
+    pages: PagesOption = None,
+    limit: LimitOption = None,
+    max_side: MaxSideOption = None,
+    allow_host: AllowHostOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Translate a keyword, ask the engines, download, train, and show the results reranked."""
+    import asyncio
+
+    from ...features.encoders import Encoders
+    from ...service.learn import Learner, rank_stored
+    from ...service.reranker import Reranker
+
+    settings = load(CrawlSettings, allow_hosts=allow_host, max_side=max_side)
+    options = {"sense": sense, "keyword_language": keyword_language, "pages": pages, "limit": limit}
+    (request,) = _requests([keyword], engine, language, term, **options)
+    opened, printer = open_store(store), _Printer(details=True, results_on_stdout=False)
+    reranker = Reranker(opened, Encoders())
+
+    async def learn() -> "Learned":
+        async with Learner(opened, reranker, settings) as learner:
+            with progress_bars() as progress:
+                return await learner.learn(request, progress, lambda plan: printer.planned(keyword, plan))
+
+    printer.finished(asyncio.run(learn()).crawl)
+    ranked = rank_stored(opened, reranker, keyword)
+    raise NotImplementedError
+
+
+@app.command()
+def crawl(
+    keywords: Annotated[list[str] | None, typer.Argument(metavar="KEYWORD...")] = None,
+    file: Annotated[Path | None, typer.Option("--from", metavar="FILE", help="A text or CSV file of keywords.")] = None,
+    engine: EngineOption = None,
+    language: LanguageOption = None,
+    term: TermOption = None,
+    sense: SenseOption = None,
+    keyword_language: KeywordLanguageOption = "en",
+    pages: PagesOption = None,
+    limit: LimitOption = None,
+    negative: NegativeOption = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the results, and download nothing.")] = False,
+    max_side: MaxSideOption = None,
+    encode: EncodeOption = False,
+    keep: KeepOption = None,
+    ray: RayOption = None,
+    allow_host: AllowHostOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Translate keywords, ask the engines, and store their pages as bags. Run it again to resume."""
+    import asyncio
+
+    from ...corpus.lists import read_keywords
+    from ...service.datasets import FailedCrawl, crawl_keywords
+
+    settings = load(CrawlSettings, allow_hosts=allow_host, max_side=max_side, keep=keep)
+    options = {"sense": sense, "keyword_language": keyword_language, "pages": pages, "limit": limit}
+    words = [*(keywords or []), *(read_keywords(file) if file else [])]
+    requests = _requests(words, engine, language, term, negative=negative, **options)
+    printer = _Printer(details=len(requests) == 1, results_on_stdout=not as_json)
+    if dry_run:
+        asyncio.run(_preview(open_store(store), requests, settings, printer, as_json))
+        return
+    with progress_bars() as progress:
+        how = {"encode": encode, "ray": ray, "progress": progress}
+        outcomes = asyncio.run(crawl_keywords(open_store(store), requests, settings, printer, **how))
+    if as_json:
+        print_json(outcomes)
+    if failed := [outcome for outcome in outcomes if isinstance(outcome, FailedCrawl)]:
+        several = f"{len(failed)} of {len(outcomes)} keywords got no images. The same command tries them again."
+        raise BagrankError(several if outcomes[1:] else failed[0].error)
+
+
+def _requests(
+    keywords: Sequence[str],
+    engines: list[str] | None,
+    languages: list[str] | None,
+    terms: list[str] | None,
+    **more: Any,
+) -> list["CrawlRequest"]:
+    from ...corpus.plan import CrawlRequest, check_request, parse_term
+    from ...corpus.records import normalise
+
+    distinct: dict[str, str] = {}
+    for keyword in keywords:
+        distinct.setdefault(normalise(keyword), keyword)
+    if not distinct:
+        raise InvalidInputError("Give a keyword, or a file of them with --from.")
+    if len(distinct) > 1 and (terms or more["sense"]):
+        raise InvalidInputError('--term and --sense describe one keyword. Put a phrase in quotes: "wrist watch".')
+    more["engines"] = tuple(name for names in engines or () for name in names.split(","))
+    more["languages"] = tuple(code for codes in languages or () for code in codes.split(","))
+    more["terms"] = tuple(map(parse_term, terms or ()))
+    requests = [CrawlRequest(keyword, **more) for keyword in distinct.values()]
+    check_request(requests[0])
+    return requests
+
+
+async def _preview(
+    store: "Store", requests: Sequence["CrawlRequest"], settings: CrawlSettings, printer: "_Printer", as_json: bool
+) -> None:
+    from contextlib import aclosing
+
+    from msgspec.structs import asdict
+
+    from ...corpus.crawl import Crawler
+
+    rows = []
+    async with aclosing(Crawler(store, settings)) as crawler:
+        printer.estimated(crawler.estimate(requests))
+        for request in requests:
+            plan = await crawler.plan(request)
+            printer.planned(request.keyword, plan)
+            report, pages = await crawler.preview(request, plan)
+            printer.warn(report)
+            for page in pages:
+                found = {
+                    "keyword": request.keyword,
+                    "engine": page.engine,
+                    "language": page.language,
+                    "term": page.term,
+                }
+                if as_json:
+                    rows += [asdict(source.provenance) | found for source in page.sources]
+                else:
+                    stdout.print("\n".join(source.source for source in page.sources))
+    if as_json:
+        print_json(rows)
+
+
+class _Printer:
+    """Tells what a crawl is doing. With `details`, also each keyword's senses and terms."""
+
+    def __init__(self, details: bool, results_on_stdout: bool) -> None:
+        self._details = details
+        self._results_on_stdout = results_on_stdout
+        self._told: set[str] = set()
+
+    def estimated(self, estimates: list["Estimate"]) -> None:
+        for estimate in [] if self._details else estimates:
+            quota, minutes = estimate.quota, estimate.minutes
+            takes = f"{minutes / 60:.1f} hours" if minutes >= 120 else f"{max(1, round(minutes))} min"
+            if estimate.days > 1:
+                takes = f"{estimate.days:,} days at {quota.a_day:,} a day; run this command again each day"
+            stderr.print(f"{quota.name}: up to {estimate.requests:,} requests, which its limits spread over {takes}.")
+            self._tell(quota.to_lift)
+
+    def planned(self, keyword: str, plan: "Plan") -> None:
+        if plan.sense:
+            stderr.print(
+                f"{keyword}: {plan.sense.id} {plan.sense.label} ({plan.sense.description or 'no description'})"
+            )
+        for note in plan.notes:
+            stderr.print(f"{keyword}: {note}")
+        if not self._details:
+            return
+        if plan.alternatives:
+            stderr.print("Other senses, for --sense:")
+        for sense in plan.alternatives[:SHOWN_SENSES]:
+            stderr.print(f"  {sense.id} {sense.label} ({sense.description or 'no description'})")
+        stderr.print("Searching for " + ", ".join(f"{term.text} ({term.language})" for term in plan.terms))
+
+    def finished(self, outcome: "CrawlReport | FailedCrawl") -> None:
+        from ...corpus.crawl import CrawlReport
+
+        if isinstance(outcome, CrawlReport):
+            self.warn(outcome)
+            under_bars = stdout.is_terminal and stderr.is_terminal  # only stderr's console keeps clear of them
+            console = stdout if self._results_on_stdout and not under_bars else stderr
+            console.print(summary(outcome.keyword, outcome.tally, outcome.images, outcome.bags))
+        elif not self._details:
+            stderr.print(outcome.error)
+
+    def warn(self, report: "CrawlReport") -> None:
+        for note in report.notes:
+            self._tell(note)
+        if report.engine_errors:
+            stderr.print(f"Some engines failed for {report.keyword!r}:{report.engine_errors}")
+
+    def _tell(self, note: str) -> None:
+        if note and note not in self._told:
+            self._told.add(note)
+            stderr.print(note)
