@@ -33,6 +33,8 @@ _EVERYDAY_WORDS = ("term", "terms", "query", "queries")
 _SEPARATORS = "\t;,|"
 _TITLE_ROWS = 20
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
+_FENCE = re.compile(r"^```\w*$", re.MULTILINE)  # round a list that was copied from Markdown
+_JSON_COMMENT = re.compile(r"^(#|//).*", re.MULTILINE)
 _SEPARATOR_HINT = re.compile(r'"?sep=.', re.IGNORECASE)
 
 
@@ -43,7 +45,7 @@ def is_url(text: str) -> bool:
 def read_images(path: Path) -> list[Provenance]:
     """Each listed image's path or URL, with whatever credit the list gives."""
     text = _read(path)
-    if text.lstrip().startswith(("{", "[")):
+    if _is_json(text):
         rows = _json_rows(path, text)
     elif table := _table(path, text, _COLUMNS["source"]):
         rows = table
@@ -58,7 +60,7 @@ def read_images(path: Path) -> list[Provenance]:
 def read_keywords(path: Path) -> list[str]:
     """Distinct keywords: one a line, or the column `keyword` of a table."""
     text = _read(path)
-    if text.lstrip().startswith(("{", "[")):
+    if _is_json(text):
         keywords = [_cell(row, _KEYWORD_COLUMNS) for row in _json_rows(path, text, bare="keyword")]
     elif table := _table(path, text, _KEYWORD_COLUMNS):
         keywords = [_cell(row, _KEYWORD_COLUMNS) for row in table]
@@ -83,7 +85,7 @@ def _read(path: Path) -> str:
         raise not_text from None
     if "\0" in text:
         raise not_text
-    return text.rstrip("\x1a")
+    return _FENCE.sub("", text).rstrip("\x1a")
 
 
 def _lines(text: str) -> list[str]:
@@ -127,7 +129,9 @@ def _table(path: Path, text: str, wanted: Sequence[str]) -> list[dict[str, Any]]
         column = next((names.index(name) for name in wanted if name in names), 0)
         if any(_swallowed(cell, index == column) for row in rows for index, cell in enumerate(row) if "\n" in cell):
             raise InvalidInputError(f"A cell of {path} runs over several rows. Look for an unclosed quote.")
-        filled = (row for row in rows if any(row) and not row[0].startswith("# ") and list(map(_name, row)) != names)
+        filled = [row for row in rows if any(row) and not row[0].startswith("# ") and list(map(_name, row)) != names]
+        if filled and len(names) > 1 and _name(filled[-1][0]) in ("total", "grandtotal"):
+            filled.pop()
         return [dict(zip(names, row, strict=False)) for row in filled] or [{}]
     return None
 
@@ -138,9 +142,13 @@ def _swallowed(cell: str, is_main: bool) -> bool:
     return bool(later) and (is_main or "://" in later)
 
 
+def _is_json(text: str) -> bool:
+    return _JSON_COMMENT.sub("", text[:100_000]).lstrip().startswith(("{", "["))
+
+
 def _json_rows(path: Path, text: str, bare: str = "url") -> list[dict[str, Any]]:
     try:
-        values = msgspec.json.Decoder().decode_lines(text)
+        values = msgspec.json.Decoder().decode_lines(_JSON_COMMENT.sub("", text))
     except (msgspec.DecodeError, RecursionError) as error:
         raise InvalidInputError(f"Can't read {path} as JSON Lines: {error}. Give one object a line.") from error
     items = [item for value in values for item in (value if isinstance(value, list) else [value])]

@@ -16,8 +16,13 @@ SETTINGS = """
 general: {debug: false, instance_name: test, contact_url: false}
 brand: {git_url: "", git_branch: "", issue_url: "", docs_url: "", public_instances: "", wiki_url: "", twitter_url: ""}
 search: {safe_search: 0, autocomplete: "", default_lang: "", ban_time_on_fail: 0, max_ban_time_on_fail: 0}
-server: {port: PORT, bind_address: 127.0.0.1, secret_key: test, base_url: false, image_proxy: false, method: GET}
-ui: {static_path: "", templates_path: "", default_theme: oscar, default_locale: "", theme_args: {}}
+server: {port: PORT, bind_address: 127.0.0.1, secret_key: test, base_url: false, image_proxy: false}
+ui:
+  static_path: /usr/share/python3-searx/static
+  templates_path: /usr/share/python3-searx/templates
+  default_theme: oscar
+  default_locale: ""
+  theme_args: {}
 outgoing: {request_timeout: 30.0, useragent_suffix: "", pool_connections: 10, pool_maxsize: 10}
 locales: {en: English}
 doi_resolvers: {none: "http://127.0.0.1/"}

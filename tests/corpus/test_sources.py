@@ -47,7 +47,7 @@ def test_sources_stay_as_given_and_listed_paths_are_found_beside_the_list(tmp_pa
         ("a.CSV", f'sep=;\nExported today;\n;\nId;Image URL\n1;{A}\n;\n2;"{B}"\n'),
         ("a.csv", f'caption,URL\n"two\nlines","{A}"\n,{B}\n'),
         ("a.tsv", f"page\turl\nhttp://page.test\t{A}\nhttp://page.test\t{B}\n"),
-        ("a.jsonl", f'{{"URL": "{A}", "size": 1}}\n\n{{"image_url": "{B}"}}\n'),
+        ("a.jsonl", f'# exported\n{{"URL": "{A}", "size": 1}}\n\n{{"image_url": "{B}"}}\n'),
         ("a.json", f'[\n"{A}",\n{{"url": "{B}"}}\n]'),
     ],
 )
@@ -65,7 +65,8 @@ def test_a_list_brings_its_credits(tmp_path):
     [
         ("a.txt", "wrist watch\n\n# birds\n  Rotkehlchen, männlich \nWrist  Watch\n"),
         ("a.csv", 'wrist watch,\r\n"Rotkehlchen, männlich",\r\n,\r\n'),
-        ("a.csv", "My list;\nCount;Keyword\n1;wrist watch\n2;Rotkehlchen, männlich\n"),
+        ("a.csv", "My list;\nCount;Keyword\n1;wrist watch\n2;Rotkehlchen, männlich\nTotal;\n"),
+        ("a.txt", "```text\nwrist watch\nRotkehlchen, männlich\n```\n"),
         ("a.txt", "Keywords\nwrist watch\nRotkehlchen, männlich\n"),
     ],
 )
