@@ -1,0 +1,67 @@
+"""Detections as labels in COCO and YOLO, to train a larger model or to correct in a labelling tool."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from ..errors import InvalidInputError
+from ..features.decode import decode, inspect
+
+
+class CocoWriter:
+    """One JSON file. Local images are named by their paths from that file, others by their URLs."""
+
+    def __init__(self, file: Path, part: str) -> None:
+        self.file = file
+        self.coco: dict[str, list[dict]] = {"images": [], "annotations": [], "categories": [{"id": 1, "name": part}]}
+        file.parent.mkdir(parents=True, exist_ok=True)
+
+    def add(self, location: str, data: bytes, detections: np.ndarray) -> None:
+        """`location` is an absolute path or a URL; `detections` are rows (x, y, width, height, score)."""
+        _, width, height = inspect(data)
+        images, annotations = self.coco["images"], self.coco["annotations"]
+        name = (
+            Path(os.path.relpath(location, self.file.parent)).as_posix() if Path(location).is_absolute() else location
+        )
+        images.append({"id": len(images) + 1, "file_name": name, "width": width, "height": height})
+        for *box, score in detections.tolist():
+            known = {"id": len(annotations) + 1, "image_id": len(images), "category_id": 1, "iscrowd": 0}
+            annotations.append(known | {"bbox": box, "area": round(box[2] * box[3], 2), "score": score})
+
+    def close(self) -> None:
+        self.file.write_text(json.dumps(self.coco), encoding="utf-8")
+
+
+class YoloWriter:
+    """A data set folder: `images/`, `labels/` and `data.yaml`. Boxes are cut at the image's edge, as YOLO demands."""
+
+    def __init__(self, folder: Path, part: str) -> None:
+        if folder.exists() and any(folder.iterdir()):
+            raise InvalidInputError(f"{folder} is not empty, and its labels could be lost. Name a new folder.")
+        self.folder, self.part = folder, part
+        self.stems: set[str] = set()
+        for name in ("images", "labels"):
+            (folder / name).mkdir(parents=True)
+
+    def add(self, location: str, data: bytes, detections: np.ndarray) -> None:
+        kind, width, height = inspect(data)
+        stem = Path(location).stem if Path(location).is_absolute() else "download"
+        while stem.casefold() in self.stems:
+            stem = f"{stem[:200]}-{len(self.stems)}"
+        self.stems.add(stem.casefold())
+        if kind in ("JPEG", "PNG"):
+            (self.folder / "images" / f"{stem}.{'jpg' if kind == 'JPEG' else 'png'}").write_bytes(data)
+        else:
+            decode(data).save(self.folder / "images" / f"{stem}.png")
+        starts = np.clip(detections[:, :2] / (width, height), 0, 1)
+        ends = np.clip((detections[:, :2] + detections[:, 2:4]) / (width, height), 0, 1)
+        rows = np.hstack([(starts + ends) / 2, ends - starts])
+        lines = ("0 " + " ".join(f"{value:.6f}" for value in row) + "\n" for row in rows)
+        (self.folder / "labels" / f"{stem}.txt").write_text("".join(lines), encoding="utf-8")
+
+    def close(self) -> None:
+        settings = {"train": "images", "val": "images", "names": {0: self.part}}
+        (self.folder / "data.yaml").write_text(yaml.safe_dump(settings, allow_unicode=True), encoding="utf-8")

@@ -1,0 +1,135 @@
+"""Images as the detectors work on them, and the labels that go with them."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Protocol, TypeVar
+
+import cv2
+import numpy as np
+from joblib import cpu_count
+
+from ..features.decode import decode, inspect
+from .boxes import as_boxes, sides
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+PATCH = 14  # pixels along the side of one token
+
+
+class TokenEncoder(Protocol):
+    def tokens(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """uint8 (N, H, W, 3) to class tokens (N, D) and patch tokens (N, H / 14, W / 14, D)."""
+        ...
+
+
+def in_parallel(
+    function: Callable[[T], R], items: Iterable[T], count: Callable[[int], None] = lambda _: None
+) -> list[R]:
+    """Map on threads, telling `count` how many are done. The encoder, OpenCV and the kernels release the GIL."""
+    results: list[R] = []
+    pool = ThreadPoolExecutor(cpu_count())
+    try:
+        for result in pool.map(function, items):
+            results.append(result)
+            count(len(results))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return results
+
+
+def resize(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
+    shrinking = width < 0.7 * pixels.shape[1]
+    return cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR)
+
+
+class Photo:
+    """RGB pixels at working size. Boxes inside this package are in these pixels; `scale` of them span one original."""
+
+    def __init__(self, pixels: np.ndarray, scale: float = 1.0) -> None:
+        self.pixels = pixels
+        self.scale = scale
+        self.height, self.width = pixels.shape[:2]
+        self._tokens: dict[tuple[int, bool], np.ndarray] = {}
+
+    @classmethod
+    def decode(cls, data: bytes, max_unit: float) -> "Photo":
+        """Shrink the image, if need be, to the area of a square of side `max_unit`."""
+        _, width, height = inspect(data)
+        scale = min(1.0, max_unit / math.sqrt(width * height))
+        size = max(1, round(width * scale)), max(1, round(height * scale))
+        return cls(resize(np.asarray(decode(data, min(size))), *size), scale)
+
+    @property
+    def unit(self) -> float:
+        """The side of a square of the photo's area. Part sizes are measured in it, so resolution doesn't matter."""
+        return math.sqrt(self.width * self.height)
+
+    @cached_property
+    def grey(self) -> np.ndarray:
+        return cv2.cvtColor(self.pixels, cv2.COLOR_RGB2GRAY)
+
+    def tokens(self, encoder: TokenEncoder, grid: int, mirrored: bool = False) -> np.ndarray:
+        """About `grid` squared patch tokens of unit length, (rows, columns, D). They are computed once."""
+        if (grid, mirrored) not in self._tokens:
+            columns, rows = (
+                min(max(round(side * grid / self.unit), 1), 4 * grid) for side in (self.width, self.height)
+            )
+            pixels = resize(self.pixels, columns * PATCH, rows * PATCH)
+            tokens = encoder.tokens(np.ascontiguousarray(pixels[None, :, :: -1 if mirrored else 1]))[1][0]
+            self._tokens[grid, mirrored] = (tokens / np.linalg.norm(tokens, axis=2, keepdims=True)).astype(np.float16)
+        return self._tokens[grid, mirrored].astype(np.float32)
+
+
+def crop(pixels: np.ndarray, box: np.ndarray, size: tuple[int, int], context: float = 1.0) -> np.ndarray:
+    """The box, grown by the factor `context`, as `size` (width, height) pixels. The image's border repeats."""
+    x, y, width, height = box[:4]
+    extent = max(1, round(width * context)), max(1, round(height * context))
+    return resize(cv2.getRectSubPix(pixels, extent, (x + (width - 1) / 2, y + (height - 1) / 2)), *size)
+
+
+@dataclass(frozen=True)
+class Example:
+    """A photo with boxes round its parts. A photo without any is a negative.
+
+    `ignored` regions are neither part nor background. `angles` turn each part upright, in radians; None leaves them.
+    `guessed` marks boxes that a detector drew.
+    """
+
+    photo: Photo
+    boxes: np.ndarray = field(default_factory=lambda: as_boxes([]))
+    ignored: np.ndarray = field(default_factory=lambda: as_boxes([]))
+    angles: np.ndarray | None = None
+    guessed: bool = False
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What the labels say of the part's geometry. Sizes are a box's side as a share of its photo's unit."""
+
+    aspect: float
+    aspect_spread: float
+    smallest: float
+    typical: float
+
+    @classmethod
+    def of(cls, examples: Sequence[Example]) -> "Shape":
+        boxes = np.vstack([example.boxes for example in examples])
+        sizes = np.concatenate([sides(example.boxes) / example.photo.unit for example in examples])
+        aspects = np.log(boxes[:, 2] / boxes[:, 3])
+        spread = np.subtract(*np.percentile(aspects, [85, 15])) / 2
+        smallest, typical = np.percentile(sizes, [5, 50]).tolist()
+        return cls(math.exp(np.median(aspects)), float(spread), smallest, typical)
+
+    def extent(self, side: float) -> np.ndarray:
+        """Width and height of the usual box with that side."""
+        return side * np.array([self.aspect**0.5, self.aspect**-0.5])
+
+
+class Detector(Protocol):
+    def detect(self, photo: Photo) -> np.ndarray:
+        """Rows (x, y, width, height, score), best first, including weak ones."""
+        ...

@@ -1,0 +1,84 @@
+"""Self-training, as a wrapper round any detector: detect in the unlabelled photos, believe the best, train again."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from .boxes import as_boxes, overlaps
+from .photo import Detector, Example, Photo, in_parallel
+from .selection import Costs, Part
+
+D = TypeVar("D", bound=Detector)
+
+FIRST_ROUND = 20  # parts; after that a round may double the training set
+GROW = 1.0
+FRAC = 0.6
+THR = 1.0
+IGN = 1.0
+
+
+@dataclass(frozen=True)
+class Bars:
+    """A detection that reaches `threshold` may be added. One that reaches `certain` is never taken for clutter."""
+
+    threshold: float
+    certain: float
+
+
+@dataclass(frozen=True)
+class Round(Generic[D]):
+    """What a round added, out of how many candidates; the photos labelled so far; and the detector trained on them."""
+
+    added: list[Part]
+    candidates: int
+    guessed: list[Example]
+    detector: D
+
+
+def self_train(
+    detector: D,
+    train: Callable[[Sequence[Example]], D],
+    examples: Sequence[Example],
+    pool: Sequence[Photo],
+    costs: Costs,
+    bars: Bars,
+) -> Iterator[Round[D]]:
+    """Start from `detector`, which was trained on `examples`, and yield rounds until hardly any candidates are left.
+
+    A photo offers no more parts than the fullest labelled photo has, and none if it has no detection above the
+    threshold. Parts that were added stay as they are.
+    """
+    per_photo = max(len(example.boxes) for example in examples)
+    known = [Part(example.photo, box) for example in examples for box in example.boxes]
+    taken = {photo: as_boxes([]) for photo in pool}
+    while True:
+        found = dict(zip(pool, in_parallel(detector.detect, pool), strict=True))
+        candidates = [
+            Part(photo, box)
+            for photo in pool
+            for box in _apart(found[photo], taken[photo])[: per_photo - len(taken[photo])]
+            if box[4] >= bars.threshold * THR
+        ]
+        if len(candidates) <= len(known) // 20:
+            return
+        count = min(max(FIRST_ROUND, int(GROW * len(known))), int(np.ceil(FRAC * len(candidates))))
+        added = [candidates[index] for index in np.argsort(costs(candidates, known), kind="stable")[:count]]
+        known += added
+        for photo, box in added:
+            taken[photo] = np.vstack([taken[photo], box[:4]])
+        guessed = [_guess(photo, taken[photo], found[photo], per_photo, bars) for photo in pool if len(taken[photo])]
+        detector = train([*examples, *guessed])
+        yield Round(added, len(candidates), guessed, detector)
+
+
+def _apart(detections: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    return detections[(overlaps(detections, boxes) < 0.1).all(axis=1)]
+
+
+def _guess(photo: Photo, boxes: np.ndarray, detections: np.ndarray, per_photo: int, bars: Bars) -> Example:
+    """The photo's other likely parts are ignored. All else in it is clutter to learn from."""
+    others = _apart(detections, boxes)
+    likely = (np.arange(len(others)) < per_photo - len(boxes)) | (others[:, 4] >= IGN * bars.certain)
+    return Example(photo, boxes, others[likely, :4], guessed=True)

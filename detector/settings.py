@@ -1,0 +1,19 @@
+"""The options of training a detector. This module imports nothing heavy."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+Method = Literal["combined", "wavelet", "tokens"]
+Metric = Literal["confidence", "mse", "encoder"]
+
+
+class TrainingOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """`rounds` and `max_images` are limits: self-training stops by itself, and uses the first unlabelled images."""
+
+    method: Method = "combined"
+    metric: Metric = "encoder"
+    rounds: Annotated[int, msgspec.Meta(ge=0, le=50)] = 6
+    max_images: Annotated[int, msgspec.Meta(ge=1, le=2000)] = 300
+    mirror: bool = True
+    seed: Annotated[int, msgspec.Meta(ge=0, lt=2**32)] = 0

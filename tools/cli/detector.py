@@ -1,0 +1,329 @@
+"""`bagrank detector ...`: part detectors."""
+
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, get_args
+
+import msgspec
+import typer
+
+from ...detector.settings import Method, Metric, TrainingOptions
+from ...errors import InvalidInputError
+from .common import (
+    AllowHostOption,
+    JsonOption,
+    StoreOption,
+    open_store,
+    print_json,
+    print_table,
+    progress_bars,
+    stderr,
+    stdout,
+    store_path,
+)
+
+if TYPE_CHECKING:
+    from ...corpus.records import Version
+    from ...progress import Progress
+    from ...service.detectors import Detectors, Discovered, Job, RoundReport
+
+app = typer.Typer()
+detector = typer.Typer(no_args_is_help=True, help="Train and run detectors of a part, such as an eye or a wheel.")
+app.add_typer(detector, name="detector")
+
+DEFAULT = TrainingOptions()
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The detector's name.")]
+Labels = Annotated[
+    Path, typer.Option(metavar="FILE", help="Boxes as COCO JSON, dlib XML, or a Pascal VOC or YOLO file or folder.")
+]
+PartOption = Annotated[str | None, typer.Option(metavar="CLASS", help="The class to use, if the labels have several.")]
+MethodOption = Annotated[Method, typer.Option(help="The wavelet cascade, DINOv2's patch tokens, or both.")]
+Rounds = Annotated[int, typer.Option(min=0, max=50, help="The most rounds of self-training.")]
+MaxImages = Annotated[int, typer.Option(min=1, max=2000, help="The most unlabelled images to use, best first.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**31, help="The same seed gives the same result.")]
+Fast = Annotated[bool, typer.Option("--fast", help="Run the wavelet cascade alone.")]
+Montages = Annotated[Path | None, typer.Option(metavar="DIR", help="Where the montages go. Default: in the store.")]
+
+
+def _detectors(store: Path | None) -> "Detectors":
+    from ...features.encoders import Encoders
+    from ...service.detectors import Detectors
+
+    return Detectors(open_store(store), Encoders())
+
+
+def _montage_folder(given: Path | None, store: Path | None, name: str) -> Path:
+    folder = given or store_path(store) / "montages" / re.sub(r"\W+", "-", name.casefold())[:60]
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def _job(name: str, options: TrainingOptions, folder: Path, written: list[str], progress: "Progress") -> "Job":
+    from ...service.detectors import Job
+
+    def on_round(report: "RoundReport") -> None:
+        if not report.number:
+            for stale in folder.glob("round-[0-9][0-9].png"):
+                stale.unlink()
+        file = folder / f"round-{report.number:02}.png"
+        file.write_bytes(report.montage)
+        written.append(str(file))
+        what = f"Round {report.number} added {report.added}, making" if report.number else "The labels have"
+        stderr.print(f"{what} {report.total} parts: {file}")
+
+    return Job(name, options, on_round, progress)
+
+
+def _described(version: "Version") -> dict[str, object]:
+    return {"name": version.name, "version": version.version, **version.summary}
+
+
+def _print_trained(version: "Version") -> None:
+    summary = version.summary
+    stdout.print(
+        f"Stored version {version.version} of {version.name!r}, from {summary['labels']} labels and "
+        f"{sum(summary['rounds'])} parts found in {summary['unlabelled_images']} unlabelled images."
+    )
+    if checked := summary["validation"]:
+        stdout.print(
+            "On held-out labels: AP {average_precision:.2f}, precision {precision:.2f}, recall {recall:.2f}.".format(
+                **checked
+            )
+        )
+    if summary["unlabelled_parts"]:
+        stdout.print(f"{summary['unlabelled_parts']} regions looked like the part but had no box, and were left out.")
+
+
+@detector.command()
+def train(
+    name: Name,
+    labels: Labels,
+    keyword: Annotated[str | None, typer.Option(help="Self-train on this category's relevant images.")] = None,
+    unlabelled: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Self-train on these images.")] = None,
+    negatives: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Images without the part.")] = None,
+    part: PartOption = None,
+    method: MethodOption = DEFAULT.method,
+    metric: Annotated[Metric, typer.Option(help="Which detections a round believes first.")] = DEFAULT.metric,
+    rounds: Rounds = DEFAULT.rounds,
+    max_images: MaxImages = DEFAULT.max_images,
+    mirror: Annotated[bool, typer.Option(help="Whether the part's mirror image is the part too.")] = DEFAULT.mirror,
+    seed: Seed = DEFAULT.seed,
+    montages: Montages = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Train a detector from a few boxes, and let it teach itself on unlabelled images."""
+    detectors, written = _detectors(store), []
+    options = TrainingOptions(method, metric, rounds, max_images, mirror, seed)
+    with progress_bars() as progress:
+        job = _job(name, options, _montage_folder(montages, store, name), written, progress)
+        version = detectors.train_from_file(job, labels, part, keyword, unlabelled, negatives)
+    if rounds and not version.summary["unlabelled_images"]:
+        stderr.print("There were no unlabelled images to learn from. Name some with --keyword or --unlabelled.")
+    if as_json:
+        print_json(_described(version) | {"montages": written})
+    else:
+        _print_trained(version)
+
+
+def _kept(choices: Sequence[str], keyword: str, parts: Sequence["Discovered"]) -> Iterator[tuple[str, "Discovered"]]:
+    numbered = {str(part.number): part for part in parts}
+    for choice in (choice.strip() for text in choices for choice in text.split(",") if choice.strip()):
+        number, _, name = (word.strip() for word in choice.partition("="))
+        if number not in numbered and choice.lower() != "all":
+            raise InvalidInputError(f"There is no part {number!r}. Keep a number from 1 to {len(parts)}, or all.")
+        for part in [numbered[number]] if number in numbered else parts:
+            yield name or f"{keyword}-{part.number}", part
+
+
+@detector.command()
+def discover(
+    keyword: Annotated[str, typer.Argument(metavar="KEYWORD", help="A category in the store.")],
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="N[=NAME]", help="Train a detector of part N, or of all.")
+    ] = None,
+    montages: Montages = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Find parts that recur in a category's top images, with no labels, and train detectors of those you keep."""
+    detectors = _detectors(store)
+    with progress_bars() as progress:
+        parts = detectors.discover(keyword, progress)
+    folder = _montage_folder(montages, store, keyword)
+    rows = {
+        part.number: {"part": part.number, "share": part.share, "montage": str(folder / f"part-{part.number}.png")}
+        for part in parts
+    }
+    for part in parts:
+        Path(rows[part.number]["montage"]).write_bytes(part.montage)
+    if not as_json:
+        print_table(
+            ("Part", "In images", "Montage"),
+            ((row["part"], f"{row['share']:.0%}", row["montage"]) for row in rows.values()),
+        )
+    if parts and not keep and not as_json and sys.stdin.isatty():
+        keep = [typer.prompt("Keep which? (such as 1=wheel, 3; or nothing)", default="", show_default=False)]
+    for name, part in list(_kept(keep or [], keyword, parts)):
+        with progress_bars() as progress:
+            version = detectors.keep(_job(name, DEFAULT, _montage_folder(None, store, name), [], progress), part)
+        rows[part.number]["detector"] = _described(version)
+        if not as_json:
+            _print_trained(version)
+    if not keep:
+        stderr.print("Look at the montages, then run this again with --keep N=NAME." if parts else "No part recurs.")
+    if as_json:
+        print_json({"keyword": keyword, "parts": list(rows.values())})
+
+
+@detector.command()
+def detect(
+    name: Name,
+    images: Annotated[list[str], typer.Argument(metavar="IMAGE...", help="Files, folders, URLs or lists of them.")],
+    weak: Annotated[bool, typer.Option("--all", help="Include detections under the threshold of 0.5.")] = False,
+    fast: Fast = False,
+    zoom: Annotated[float, typer.Option(help="Also look for parts this many times smaller than the labels.")] = 1.0,
+    coco: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the detections as COCO.")] = None,
+    yolo: Annotated[Path | None, typer.Option(metavar="DIR", help="Also write a YOLO data set.")] = None,
+    allow_host: AllowHostOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Find the part in images."""
+    from functools import partial
+
+    from ...detector.export import CocoWriter, YoloWriter
+    from ..detector_batch import detect_all
+
+    detectors = _detectors(store)
+    detectors.load(name)
+    writers = [writer(path, name) for writer, path in ((CocoWriter, coco), (YoloWriter, yolo)) if path]
+    with progress_bars() as progress:
+        find = partial(detectors.detect, name, weak=weak, fast=fast, zoom=zoom)
+        found = detect_all(find, images, allow_host, writers, stderr.print, progress)
+    if as_json:
+        print_json(found)
+    else:
+        rows = ((row.source, *(f"{value:.0f}" for value in row.bbox), f"{row.score:.2f}") for row in found)
+        print_table(("Image", "x", "y", "Width", "Height", "Score"), rows)
+
+
+@detector.command()
+def evaluate(
+    name: Name,
+    labels: Labels,
+    part: PartOption = None,
+    fast: Fast = False,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Score a detector against labels that it was not trained on."""
+    with progress_bars() as progress:
+        result = _detectors(store).evaluate(name, labels, part, fast, progress)
+    if as_json:
+        print_json(result)
+    else:
+        scores = (f"{value:.3f}" for value in (result.ap, result.auc, result.precision, result.recall))
+        print_table(("Images", "Parts", "AP", "AUC", "Precision", "Recall"), [(result.images, result.parts, *scores)])
+
+
+@detector.command()
+def experiment(
+    labels: Labels,
+    test: Annotated[Path, typer.Option(metavar="FILE", help="Labels of other images, to score on.")],
+    sizes: Annotated[str, typer.Option(metavar="N,N...", help="The numbers of labels to start from.")] = "10,20,40,80",
+    metrics: Annotated[str, typer.Option(metavar="NAME,...", help="The selection metrics.")] = ",".join(
+        get_args(Metric)
+    ),
+    runs: Annotated[int, typer.Option(min=1, max=100, help="Seeded runs for each point.")] = 5,
+    plot: Annotated[Path, typer.Option(metavar="FILE", help="Where the plot goes, as PNG.")] = Path("experiment.png"),
+    part: PartOption = None,
+    method: MethodOption = "wavelet",
+    rounds: Rounds = DEFAULT.rounds,
+    max_images: MaxImages = DEFAULT.max_images,
+    seed: Seed = DEFAULT.seed,
+    as_json: JsonOption = False,
+) -> None:
+    """Repeat the paper's study: hide most labels, and measure what self-training wins back."""
+    from ...features.encoders import Encoders
+    from .. import detector_experiment as study
+
+    words = [re.findall(r"[^\s,;]+", text.lower()) for text in (sizes, metrics)]
+    try:
+        counts, chosen = msgspec.convert(
+            words, tuple[Annotated[list[int], msgspec.Meta(min_length=1)], list[Metric]], strict=False
+        )
+    except msgspec.ValidationError as error:
+        raise InvalidInputError(
+            f"{error}. Give --sizes such as 10,40 and --metrics from {', '.join(get_args(Metric))}."
+        ) from error
+    plot.parent.mkdir(parents=True, exist_ok=True)
+    options = TrainingOptions(method=method, rounds=rounds, max_images=max_images, seed=seed)
+    with progress_bars() as progress:
+        report = study.run(
+            study.Study.read(labels, test, part, Encoders().small), counts, chosen, runs, options, progress
+        )
+    study.plot(report, plot)
+    stderr.print(f"Wrote {plot}. With all {report.all_labels} labels the AUC is {report.all_labels_auc:.3f}.")
+    if as_json:
+        print_json(report)
+    else:
+        rows = (
+            (p.labels, p.metric, f"{p.ap:.3f}", f"{p.auc:.3f}", f"{p.normalised_auc:.3f} ± {p.interval:.3f}")
+            for p in report.points
+        )
+        print_table(("Labels", "Metric", "AP", "AUC", "Normalised AUC"), rows)
+
+
+@detector.command("list")
+def list_detectors(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="List this detector's versions.")] = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List the detectors, or the versions of one."""
+    stored = open_store(store).detectors
+    current = stored.all_current() if name is None else [stored.load(name)[0]]
+    versions = current if name is None else stored.versions(name)
+    if as_json:
+        print_json([_described(version) | {"current": version in current} for version in versions])
+    else:
+        rows = (
+            (
+                v.name,
+                f"{v.version}{' (current)' * (v in current)}",
+                v.summary["options"]["method"],
+                v.summary["labels"],
+                sum(v.summary["rounds"]),
+            )
+            for v in versions
+        )
+        print_table(("Detector", "Version", "Method", "Labels", "Self-labelled"), rows)
+
+
+@detector.command()
+def rollback(
+    name: Name,
+    version: Annotated[int | None, typer.Argument(metavar="[VERSION]", help="Default: the one before.")] = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Make an earlier version current."""
+    current = open_store(store).detectors.rollback(name, version)
+    if as_json:
+        print_json(_described(current))
+    else:
+        stdout.print(f"Version {current.version} of {current.name!r} is current.")
+
+
+@detector.command()
+def delete(name: Name, store: StoreOption = None, as_json: JsonOption = False) -> None:
+    """Delete a detector with all its versions."""
+    open_store(store).detectors.delete(name)
+    if as_json:
+        print_json({"deleted": name})
+    else:
+        stdout.print(f"Deleted {name!r}.")
