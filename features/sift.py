@@ -23,10 +23,7 @@ BASE_SIGMA = 1.1
 
 
 class SiftEncoder:
-    """Thread-safe. Vectors are the square roots of word frequencies, so they have unit length.
-
-    They tell categories apart far less than a neural encoder's, so train on them with a `strength` of 100 or more.
-    """
+    """Thread-safe. Vectors are the square roots of word frequencies, so they have unit length."""
 
     min_side = SIDE
 

@@ -37,9 +37,9 @@ class Options:
     kernel: KernelName = "rbf"
     gamma: float = 1.0
     C: float | None = None
-    strength: float = 10.0
+    strength: float = 300.0
     rounds: int = 3
-    temperature: float = 1.0
+    temperature: float = 2.0
     solver: SolverName = "newton"
     tolerance: float = 1e-5
 
