@@ -1,0 +1,76 @@
+"""A real Ray cluster of two nodes on loopback, with one core each."""
+
+import asyncio
+import os
+import signal
+
+import pytest
+
+from bagrank.corpus.fetcher import Fetcher
+from bagrank.corpus.importing import import_pages, pages_of
+from bagrank.corpus.maintenance import check
+from bagrank.corpus.settings import IngestSettings
+from bagrank.corpus.store import Store
+from tests.corpus.standins import Standins, picture
+
+ray = pytest.importorskip("ray")
+
+from ray.cluster_utils import Cluster  # noqa: E402
+
+from bagrank.service.cluster import RayWorkers, connected, private_cluster  # noqa: E402
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with private_cluster():
+        nodes = Cluster()
+        for _ in range(2):
+            nodes.add_node(num_cpus=1, include_dashboard=False, object_store_memory=80 * 2**20)
+        assert nodes.address.startswith("127.0.0.1:")
+        assert "dashboard" not in nodes.head_node.all_processes
+        yield nodes
+        nodes.shutdown()
+
+
+def contents(store):
+    assert check(store).problems == []
+    members = {category.keyword: store.members(category.keyword) for category in store.categories()}
+    images = {keyword: (store.images(ids), store.image_bytes(ids)) for keyword, ids in members.items()}
+    return store.categories(), [store.bags(keyword) for keyword in members], images
+
+
+async def imported(path, pages, workers, progress=lambda *_: None):
+    try:
+        report = await import_pages(Store.open(path), "cat", pages, workers, progress=progress)
+    finally:
+        await workers.close()
+    return report.tally, contents(Store.open(path))
+
+
+async def test_limits_hold_and_the_store_is_the_same_although_a_worker_is_killed(cluster, tmp_path):
+    settings = IngestSettings(allow_hosts=("127.0.0.1",), host_connections=3, connections=8)
+    with Standins(delay=0.05) as web, connected(cluster.address) as cores:
+        urls = web.add_images([*map(picture, range(90)), picture(0, (200, 150))])
+        (tmp_path / "file.jpg").write_bytes(picture(100))
+        (tmp_path / "list.txt").write_text("\n".join([*urls, web.add_broken("html"), "file.jpg", "missing.jpg"]))
+        pages = pages_of([str(tmp_path / "list.txt")])
+        local = await imported(tmp_path / "local", pages, Fetcher(settings))
+        assert (local[0].stored, local[0].duplicates, sum(local[0].failed.values())) == (91, 1, 2)
+
+        workers = RayWorkers(cores, settings, None)
+        await asyncio.wait(workers._starting)
+        where = [
+            await worker.__ray_call__.remote(lambda _: (os.getpid(), ray.get_runtime_context().get_node_id()))
+            for worker in workers._ready.values()
+        ]
+        assert len({node for _, node in where}) == 2
+        victims, peaks = [where[0][0]], []
+
+        def kill_midway(stage, done, total):
+            if done >= 30 and victims:
+                peaks.append(web.peak)
+                os.kill(victims.pop(), signal.SIGKILL)
+
+        web.peak = 0
+        assert await imported(tmp_path / "ray", pages, workers, kill_midway) == local
+        assert peaks == [3] and len(web.seen("/robots.txt")) >= 3  # the local run, and each of the workers
