@@ -1,0 +1,90 @@
+import os
+import resource
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from bagrank.corpus import layout
+from bagrank.corpus.store import Store
+from tests.corpus.standins import picture
+
+BAGRANK = Path(sys.executable).with_name("bagrank")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for seed in range(6):
+        path = tmp_path / "cat" / f"bag-{seed % 2}" / f"{seed}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(picture(seed))
+    return tmp_path / "cat"
+
+
+def test_list_show_backup_and_delete(bagrank, folder, tmp_path, own_store):
+    keyword = "[b]../Cat[/b]"
+    assert bagrank("import", keyword, folder, "--json").json["tally"]["stored"] == 6
+    assert bagrank("list", "--json").json == [
+        {"keyword": keyword, "images": 6, "bags": 2, "negative": False, "model": None}
+    ]
+    shown = bagrank("show", keyword.upper(), "--json").json
+    assert (shown["keyword"], shown["images"], shown["model"]) == (keyword, 6, None)
+    assert shown["bags"][1] == {
+        "engine": "folder",
+        "language": "",
+        "term": str(folder / "bag-1"),
+        "page": 1,
+        "images": 3,
+    }
+    bagrank("backup", tmp_path / "copy")
+    assert bagrank("delete", keyword, "--json").json["freed_images"] == 6
+    assert "no category" in bagrank("show", keyword, check=False).stderr
+    assert bagrank("show", keyword, "--store", tmp_path / "copy").stdout.startswith(f"{keyword}: 6 images in 2 bags")
+
+
+def test_check_fails_on_a_damaged_store(bagrank, folder, own_store):
+    bagrank("import", "cat", folder)
+    store = Store.open(own_store)
+    store.database.write(lambda transaction: transaction.clear(layout.BYTES))
+    done = bagrank("check", "--json", check=False)
+    assert (done.returncode, done.json["ok"], len(done.json["problems"])) == (1, False, 6)
+
+
+def test_list_imports_nothing_heavy(bagrank):
+    imported = bagrank("list", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    modules = {line.rpartition("|")[2].strip() for line in imported.splitlines()}
+    assert "lmdb" in modules and not modules & {"numpy", "PIL", "aiohttp", "grpc", "openvino"}
+
+
+def test_a_write_that_finds_no_room_loses_nothing(bagrank, folder, tmp_path, own_store):
+    bagrank("import", "cat", folder)
+    (tmp_path / "large.png").write_bytes(picture(9, (600, 600), "BMP"))
+    room = (own_store / "data.mdb").stat().st_size + 50_000
+    command = [BAGRANK, "import", "dog", tmp_path / "large.png"]
+    done = subprocess.run(
+        command,
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+    )
+    assert done.returncode == 1 and "disk is full" in done.stderr
+    assert bagrank("check", "--json").json["images"] == 6
+    assert bagrank(*command[1:], "--json").json["images"] == 1
+
+
+def test_a_read_only_store_is_read_and_refuses_writes(bagrank, folder, own_store):
+    as_user = []
+    if os.geteuid() == 0:  # root ignores permissions, unless it gives up that right
+        as_user = [shutil.which("setpriv") or pytest.skip("root needs setpriv"), "--bounding-set=-dac_override"]
+    bagrank("import", "cat", folder)
+    for path in (*own_store.iterdir(), own_store):
+        path.chmod(0o555)
+    listed, deleted = (
+        subprocess.run([*as_user, BAGRANK, *command], capture_output=True, text=True)
+        for command in (["list"], ["delete", "cat"])
+    )
+    own_store.chmod(0o755)
+    assert listed.returncode == 0 and "cat" in listed.stdout
+    assert deleted.returncode == 1 and "read-only; make it writable" in deleted.stderr
