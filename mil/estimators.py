@@ -92,6 +92,7 @@ class SparseMIL(_BagClassifier):
         strength: float = DEFAULTS.strength,
         rounds: int = DEFAULTS.rounds,
         temperature: float = DEFAULTS.temperature,
+        narrowing: float = DEFAULTS.narrowing,
         solver: SolverName = DEFAULTS.solver,
         tolerance: float = DEFAULTS.tolerance,
     ) -> None:
@@ -101,6 +102,7 @@ class SparseMIL(_BagClassifier):
         self.strength = strength
         self.rounds = rounds
         self.temperature = temperature
+        self.narrowing = narrowing
         self.solver = solver
         self.tolerance = tolerance
 
@@ -128,9 +130,7 @@ class SparseMIL(_BagClassifier):
 class SingleInstanceSVM(_BagClassifier):
     """The baseline: an SVM that takes every instance of a positive bag as positive. Each class costs `C` in all."""
 
-    def __init__(
-        self, kernel: KernelName = DEFAULTS.kernel, gamma: float = DEFAULTS.gamma, C: float = DEFAULTS.strength
-    ) -> None:
+    def __init__(self, kernel: KernelName = DEFAULTS.kernel, gamma: float = DEFAULTS.gamma, C: float = 10.0) -> None:
         self.kernel = kernel
         self.gamma = gamma
         self.C = C

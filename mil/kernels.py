@@ -9,6 +9,7 @@ KernelName = Literal["linear", "rbf", "chi2"]
 
 BLOCK_ENTRIES = 2**22
 """Large products are formed in blocks of about this many entries."""
+STRIP = 256
 
 
 def row_blocks(rows: int, columns: int) -> list[slice]:
@@ -24,14 +25,31 @@ def kernel_matrix(a: np.ndarray, b: np.ndarray, kernel: KernelName, gamma: float
         return chi2_kernel(np.array(a), np.array(b), gamma=gamma)  # it refuses read-only arrays
     if kernel == "linear":
         return a @ b.T
-    # Distances do not depend on the origin, and a nearby one keeps float32 exact enough.
-    origin, scale = b.mean(axis=0), (2 * gamma) ** 0.5
-    left = (a - origin) * scale
-    right = left if a is b else (b - origin) * scale
-    exponent = left @ right.T
-    exponent -= np.einsum("ij,ij->i", left, left)[:, None] / 2
-    exponent -= np.einsum("ij,ij->i", right, right) / 2
-    return np.exp(exponent, out=exponent)
+    return _gaussian(a, b, gamma)
+
+
+def _gaussian(a: np.ndarray, b: np.ndarray, gamma: float) -> np.ndarray:
+    """The exponent is one product, since two more columns carry the norms. Strips keep it in the processor's cache."""
+    origin = b.mean(axis=0)  # distances do not depend on it, and a nearby one keeps float32 exact enough
+    left = _with_norms(a, origin, gamma)
+    right = left.copy() if a is b else _with_norms(b, origin, gamma)
+    right[:, -2:] = right[:, :-3:-1].copy()
+    matrix = np.empty((len(a), len(b)), left.dtype)
+    for start in range(0, len(a), STRIP):
+        stop = start + STRIP
+        strip = matrix[start:stop, start if a is b else 0 :]
+        np.exp(np.matmul(left[start:stop], right[-strip.shape[1] :].T, out=strip), out=strip)
+        if a is b:
+            matrix[stop:, start:stop] = strip[:, STRIP:].T
+    return matrix
+
+
+def _with_norms(rows: np.ndarray, origin: np.ndarray, gamma: float) -> np.ndarray:
+    extended = np.ones((len(rows), rows.shape[1] + 2), np.result_type(rows, origin))
+    scaled = np.subtract(rows, origin, out=extended[:, :-2])
+    scaled *= (2 * gamma) ** 0.5
+    extended[:, -2] = np.einsum("ij,ij->i", scaled, scaled) / -2
+    return extended
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""New weights for the instances of each bag, from their scores."""
+"""New weights for the instances of each bag, from their scores, and the measure that says when to stop."""
 
 from collections.abc import Sequence
 
@@ -26,3 +26,13 @@ def refine(first: np.ndarray, scores: np.ndarray, spans: Sequence[slice], temper
         return first
     exponents = (scores - per_bag(np.maximum, scores, spans)) / (temperature * spread)
     return normalise(first * np.exp(exponents.clip(-50)), spans)
+
+
+def coverage(first: np.ndarray, scores: np.ndarray, negative_scores: np.ndarray) -> float:
+    """How much of the bags outscores the hardest twentieth of the negatives: a partial area under the ROC curve.
+
+    It needs no labels. Junk looks like the negatives and adds little, so it falls when a model loses a kind of picture
+    that stood out before.
+    """
+    hardest = np.sort(negative_scores)[-max(1, len(negative_scores) // 20) :]
+    return float(np.average(np.searchsorted(hardest, scores), weights=first)) / len(hardest)

@@ -7,9 +7,10 @@
 A weighted bag stands for its weighted mean, and its |X| is the effective size, 1 / Σ weight².
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from functools import partial
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +18,7 @@ from numpy.typing import ArrayLike
 from ..errors import InvalidInputError
 from .gram import Gram, make_gram
 from .kernels import KernelFunction, KernelName
-from .refinement import normalise, refine
+from .refinement import coverage, normalise, refine
 from .solver import Programme, Solution, solve
 
 SolverName = Literal["newton", "cvxpy"]
@@ -31,6 +32,7 @@ class Options:
     """`C` is the paper's. Left at None, it is `strength` over the bags' size, since scores shrink with that size.
 
     `rounds` is the most rounds of refinement, and a lower `temperature` makes them concentrate the weights more.
+    A round that loses more than the share `narrowing` of the unrefined model's `coverage` is undone; 1 allows any.
     `tolerance` is the relative duality gap at which the solver stops.
     """
 
@@ -40,6 +42,7 @@ class Options:
     strength: float = 300.0
     rounds: int = 3
     temperature: float = 2.0
+    narrowing: float = 0.05
     solver: SolverName = "newton"
     tolerance: float = 1e-5
 
@@ -47,7 +50,7 @@ class Options:
         for name, allowed in (("kernel", get_args(KernelName)), ("solver", get_args(SolverName))):
             if getattr(self, name) not in allowed:
                 raise InvalidInputError(f"Unknown {name} {getattr(self, name)!r}. Choose from {', '.join(allowed)}.")
-        for name in ("gamma", "C", "strength", "temperature", "tolerance"):
+        for name in ("gamma", "C", "strength", "temperature", "narrowing", "tolerance"):
             value = getattr(self, name)
             if not (value is None and name == "C") and not (
                 isinstance(value, float | int | np.number) and 0 < value < np.inf
@@ -99,35 +102,62 @@ def fit_smil(
     true positives, which makes its margin `2 share - 1`; the paper assumes one instance, a share of 1 / |X|.
     """
     gram = make_gram(*_checked_vectors(bags, negatives, options.kernel), options.kernel, float(options.gamma))
-    first = weights = _first_weights(first_weights, gram)
+    first = _first_weights(first_weights, gram)
     costs = [_factors("bag_costs", bag_costs, len(bags)), _factors("negative_costs", negative_costs, len(negatives))]
     shares = None if bag_shares is None else _factors("bag_shares", bag_shares, len(bags))
-    start, steps, rounds = None, 0, 0
-    while True:
-        gram.weigh(weights)
-        programme, C = _programme(gram, options, costs, shares)
-        solution = _solve(programme, options, None if start is None else start * C)
-        start, steps = solution.dual / C, steps + solution.steps
-        scores = gram.positive_scores(solution.dual) + solution.bias
-        peer_scores = scores - gram.instance_coefficients(solution.dual) * gram.positive_norms()
-        if rounds == options.rounds:
-            break
-        refined = refine(first, peer_scores, gram.spans, options.temperature)
-        if np.abs(refined - weights).sum() / 2 < SETTLED * (gram.sizes > 1).sum().clip(1):
-            break
-        weights, rounds = refined, rounds + 1
+    last, rounds, steps = _refined(gram, options, first, partial(_programme, gram, options, costs, shares))
     return Fit(
-        gram.function(solution.dual, solution.bias),
-        *([values[span] for span in gram.spans] for values in (scores, peer_scores, weights)),
-        negative_scores=solution.outputs[gram.n_bags :],
-        threshold=float(programme.targets[: gram.n_bags].mean() - 1) / 2,
-        C=C,
-        objective=solution.objective,
-        gap=solution.gap,
-        converged=solution.gap <= options.tolerance,
+        gram.function(last.solution.dual, last.solution.bias),
+        *([values[span] for span in gram.spans] for values in (last.scores, last.peer_scores, last.weights)),
+        negative_scores=last.solution.outputs[gram.n_bags :],
+        threshold=float(last.programme.targets[: gram.n_bags].mean() - 1) / 2,
+        C=last.C,
+        objective=last.solution.objective,
+        gap=last.solution.gap,
+        converged=last.solution.gap <= options.tolerance,
         steps=steps,
         rounds=rounds,
     )
+
+
+class _Round(NamedTuple):
+    weights: np.ndarray
+    programme: Programme
+    C: float
+    solution: Solution
+    scores: np.ndarray
+    peer_scores: np.ndarray
+    coverage: float
+
+
+def _refined(
+    gram: Gram, options: Options, first: np.ndarray, make_programme: Callable[[], tuple[Programme, float]]
+) -> tuple[_Round, int, int]:
+    """The last round that was kept, the rounds of refinement in it, and the solver's steps in all."""
+
+    def run(weights: np.ndarray, previous: _Round | None) -> _Round:
+        gram.weigh(weights)
+        programme, C = make_programme()
+        solution = _solve(programme, options, None if previous is None else previous.solution.dual * (C / previous.C))
+        scores = gram.positive_scores(solution.dual) + solution.bias
+        peer_scores = scores - gram.instance_coefficients(solution.dual) * gram.positive_norms()
+        of_negatives = (solution.outputs - solution.dual * gram.diagonal())[gram.n_bags :]
+        return _Round(weights, programme, C, solution, scores, peer_scores, coverage(first, peer_scores, of_negatives))
+
+    kept = run(first, None)
+    floor, steps, rounds = kept.coverage * (1 - options.narrowing), kept.solution.steps, 0
+    temperature = options.temperature / max(1 - kept.coverage, 1e-3)  # bags with little junk have little to shed
+    while rounds < options.rounds:
+        weights = refine(first, kept.peer_scores, gram.spans, temperature)
+        if np.abs(weights - kept.weights).sum() / 2 < SETTLED * max(1, (gram.sizes > 1).sum()):
+            break
+        candidate = run(weights, kept)
+        steps += candidate.solution.steps
+        if candidate.coverage < floor:
+            gram.weigh(kept.weights)
+            break
+        kept, rounds = candidate, rounds + 1
+    return kept, rounds, steps
 
 
 def _programme(

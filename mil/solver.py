@@ -7,6 +7,7 @@ as `upper`; a negative has minus its cost as `lower` and `upper = 0`. The dual, 
 
 The method is the augmented Lagrangian. Each stage rounds off the hinges around the last β and minimises the result by
 Newton steps, whose linear systems involve only the points on the margin. The duality gap says when to stop.
+A large kernel matrix has too many such points, and goes to `pairwise` first.
 """
 
 from collections.abc import Callable
@@ -14,8 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .gram import Gram
+from .gram import DenseGram, Gram
 
+PAIRWISE_FROM = 800
 MAX_STAGES = 40
 MAX_STEPS = 30
 SHARPENING = 4.0
@@ -48,6 +50,34 @@ def solve(programme: Programme, tolerance: float, start: np.ndarray | None = Non
     """Stop at a relative duality gap of `tolerance`. `start` is the dual of a similar programme."""
     gram, targets, lower, upper = programme
     dual = np.zeros(len(targets)) if start is None else start.clip(lower, upper)
+    if not isinstance(gram, DenseGram) or len(dual) < PAIRWISE_FROM:
+        return _by_newton(programme, tolerance, dual)
+    solution = _by_pairs(programme, gram.matrix, tolerance, dual)
+    return solution if solution.gap <= tolerance else _by_newton(programme, tolerance, solution.dual)
+
+
+def _by_pairs(programme: Programme, matrix: np.ndarray, tolerance: float, dual: np.ndarray) -> Solution:
+    from .pairwise import optimise_pairs
+
+    gram, targets, lower, upper = programme
+    rising, falling = dual.clip(min=0), dual.clip(max=0)
+    total = min(rising.sum(), -falling.sum())  # the start may have been clipped out of balance
+    dual = total * (rising / rising.sum() - falling / falling.sum()) if total else np.zeros_like(dual)
+    residuals = targets - gram.dot(dual)
+    small, steps = tolerance * float(np.ptp(targets)), 0
+    while True:
+        steps += optimise_pairs(matrix, dual, residuals, lower, upper, small)
+        # The best bias is where the costs of the violated constraints balance.
+        order = np.argsort(-residuals)
+        bias = residuals[order[np.searchsorted(np.cumsum((upper - lower)[order]), -lower.sum())]]
+        solution = assess(programme, dual, targets - residuals, float(bias), steps)
+        small /= 4
+        if solution.gap <= tolerance or steps > 20 * len(dual) or small < 1e-12:
+            return solution
+
+
+def _by_newton(programme: Programme, tolerance: float, dual: np.ndarray) -> Solution:
+    gram, targets, lower, upper = programme
     point = _Point(programme, dual, gram.dot(dual))
     ridge = float(gram.diagonal().mean()) or 1.0
     width = float(np.ptp(targets))
@@ -59,11 +89,13 @@ def solve(programme: Programme, tolerance: float, start: np.ndarray | None = Non
             slopes = slopes / SHARPENING**0.5
             continue
         solution = assess(programme, point.coefficients, point.products, point.bias, point.steps)
+        # Sharp hinges magnify rounding errors, which shows as a gap that grows again near the optimum.
+        noisy = best.gap < min(solution.gap, 1e-3)
         if solution.gap <= best.gap:
             best = solution
         if best.gap <= tolerance:
             break
-        slopes = np.minimum(slopes * SHARPENING, 1e7 / ridge)
+        slopes = slopes / SHARPENING if noisy else np.minimum(slopes * SHARPENING, 1e7 / ridge)
     return best._replace(steps=point.steps)
 
 
