@@ -20,6 +20,10 @@ def _ints(*values: int) -> Node:
     return op.constant(np.array(values, np.int64))
 
 
+def _model(outputs: list[Node], inputs: list[Node]) -> ov.Model:
+    return ov.Model(outputs, inputs)  # pyright: ignore[reportGeneralTypeIssues] (its stubs are wrong)
+
+
 def _first_token(tokens: Node) -> Node:
     return op.slice(tokens, _ints(0), _ints(1), _ints(1), _ints(1))
 
@@ -54,20 +58,20 @@ class GraphBuilder:
         tokens = self._embed(patches, _floats(positions[None] @ self._rotation.T))
         pool = self._tower.pool
         tokens = self._encode(tokens, first_only=pool is None)
-        return ov.Model([self._finish(tokens) if pool is None else self._pool(tokens, pool)], [patches])
+        return _model([self._finish(tokens) if pool is None else self._pool(tokens, pool)], [patches])
 
     def image_tokens(self) -> ov.Model:
         """From any number of patches, and their positions as (1, patches, width), to every token."""
         patches, positions = self._patch_input(-1), op.parameter([1, -1, self._width], np.float32)
         tokens = self._embed(patches, op.matmul(positions, _floats(self._rotation), False, True))
-        return ov.Model([self._finish(self._encode(tokens, first_only=False))], [patches, positions])
+        return _model([self._finish(self._encode(tokens, first_only=False))], [patches, positions])
 
     def text_vectors(self) -> ov.Model:
         """From (1, tokens, width), with the token to pool first and the positions added, to (1, 1, width)."""
         assert self._tower.head is not None
         embedded = op.parameter([1, *self._tower.positions.shape], np.float32)
         tokens = self._encode(op.matmul(embedded, _floats(self._rotation), False, True), first_only=True)
-        return ov.Model([self._linear(self._finish(tokens), self._tower.head)], [embedded])
+        return _model([self._linear(self._finish(tokens), self._tower.head)], [embedded])
 
     def _patch_input(self, count: int) -> Node:
         assert self._tower.patches is not None

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import safe_open
 
-Floats = NDArray[np.float32]
+Floats = NDArray[np.floating]
 HEAD_WIDTH = 64
 LAYERS = 12
 

@@ -1,0 +1,30 @@
+"""The kinds of features that a category model can use. Add an encoder here."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from ..features.encoders import Encoders, ImageEncoder
+from .background import background
+from .ranking import Features
+
+
+class FeatureSet(NamedTuple):
+    encoder: ImageEncoder
+    negatives: np.ndarray
+    uses_text: bool
+
+
+def feature_set(name: Features, encoders: Encoders) -> FeatureSet:
+    if name == "sift":
+        return _sift()
+    return FeatureSet(encoders.small, background().centres, uses_text=True)
+
+
+@cache
+def _sift() -> FeatureSet:
+    from ..features.sift import SiftEncoder
+
+    encoder = SiftEncoder()
+    return FeatureSet(encoder, encoder.background, uses_text=False)

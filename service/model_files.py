@@ -1,0 +1,130 @@
+"""Models as single files: export, import, and a folder of them to serve."""
+
+import re
+import threading
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from ..corpus.records import Version, base_language, content_id, normalise
+from ..corpus.store import Store
+from ..errors import InvalidInputError, NotFoundError
+from ..features.encoders import Encoders
+from . import category_model
+from .category_model import CategoryModel, Label
+from .feature_sets import feature_set
+from .trainer import store_model, summary
+
+SUFFIX = ".bagrank"
+MAX_FILE_BYTES = 2**30
+_RESCAN_SECONDS = 0.5
+
+
+def export_model(store: Store, keyword: str, file: Path, version: int | None = None) -> tuple[Version, Path]:
+    """Write the model with its keyword's translations, to a file or into a folder. It appears whole or not at all."""
+    found, data = store.models.load(keyword, version)
+    label, model = category_model.parse(data, f"The model of {keyword!r}")
+    category = store.category(keyword)
+    about = {"language": category.language, "translations": category.translations, "version": found.version}
+    if file.is_dir():
+        name = normalise(found.name)
+        plain = re.sub(r"\W", "-", name)[:50]
+        file /= plain + ("" if plain == name else f"-{content_id(name.encode())[:6]}") + SUFFIX
+    draft = file.with_name(f".{file.name}.draft")
+    draft.write_bytes(category_model.dump(msgspec.structs.replace(label, **about), model))
+    draft.replace(file)
+    return found, file
+
+
+def import_model(store: Store, encoders: Encoders, file: Path, keyword: str | None = None) -> Version:
+    """Add the file's model as a new version of its keyword, or of `keyword`."""
+    label, model = _parse_file(file)
+    if label.fingerprint != feature_set(label.features, encoders).encoder.fingerprint:
+        raise stale(str(file), label)
+    name = keyword or label.keyword
+    existing = store.find(name)
+    if existing and existing.negative:
+        raise InvalidInputError(f"{name!r} is stored as negatives. Import the model under another keyword.")
+    version = store_model(store, msgspec.structs.replace(label, keyword=name), model, store.models.marks(name))
+    if not existing and not keyword:
+        store.put_category(name, language=label.language, translations=label.translations)
+    return version
+
+
+def stale(name: str, label: Label) -> InvalidInputError:
+    return InvalidInputError(
+        f"{name} was made with another encoder ({label.fingerprint}). Train it again where its images are stored."
+    )
+
+
+def _parse_file(file: Path) -> tuple[Label, CategoryModel]:
+    if file.stat().st_size > MAX_FILE_BYTES:
+        raise InvalidInputError(f"{file} is over {MAX_FILE_BYTES >> 30} GiB, so it is not a bagrank model.")
+    return category_model.parse(file.read_bytes(), str(file))
+
+
+class _Entry(NamedTuple):
+    file: Path
+    version: Version
+    terms: set[tuple[str, str]]
+
+
+class ModelFolder:
+    """The `*.bagrank` files of a folder, read-only. Files that are added, replaced or removed are noticed."""
+
+    def __init__(self, path: Path) -> None:
+        if not path.is_dir():
+            raise NotFoundError(f"{path} is not a folder. Name one that holds files of `bagrank model export`.")
+        self._path = path
+        self._lock = threading.Lock()
+        self._by_token: dict[str, _Entry] = {}
+        self._by_name: dict[str, _Entry] = {}
+        self._scanned = time.monotonic()
+        self._scan(strict=True)
+
+    def all_current(self) -> list[Version]:
+        return [entry.version for _, entry in sorted(self._entries().items())]
+
+    def find(self, query: str, language: str | None) -> Version | None:
+        entries = self._entries()
+        term = (base_language(language or ""), normalise(query))
+        translated = (entry for entry in entries.values() if language and term in entry.terms)
+        entry = next(translated, None) or entries.get(normalise(query))
+        return entry.version if entry else None
+
+    def load(self, name: str, version: int | None = None) -> tuple[Version, bytes]:
+        entry = self._entries().get(normalise(name))
+        if entry is None:
+            raise NotFoundError(f"The model of {name!r} was removed from the folder. Call again.")
+        return entry.version, entry.file.read_bytes()
+
+    def _entries(self) -> dict[str, _Entry]:
+        with self._lock:
+            if time.monotonic() - self._scanned > _RESCAN_SECONDS:
+                self._scan(strict=False)
+                self._scanned = time.monotonic()
+            return self._by_name
+
+    def _scan(self, strict: bool) -> None:
+        """While serving, a file that can't be read is skipped: it may be half copied. The newest of a keyword wins."""
+        entries: dict[str, _Entry] = {}
+        for file in self._path.glob(f"*{SUFFIX}"):
+            try:
+                status = file.stat()
+                token = f"{file.name}:{status.st_mtime_ns}:{status.st_size}"
+                entries[token] = self._by_token.get(token) or _entry(file, token, status.st_mtime)
+            except (OSError, InvalidInputError):
+                if strict:
+                    raise
+        self._by_token = entries
+        ordered = sorted(entries.values(), key=lambda entry: (entry.version.created, entry.file))
+        self._by_name = {normalise(entry.version.name): entry for entry in ordered}
+
+
+def _entry(file: Path, token: str, changed: float) -> _Entry:
+    label, model = _parse_file(file)
+    version = Version(label.keyword, label.version, token, changed, summary(label, model), checksum=0)
+    terms = [(label.language, label.keyword), *((term.language, term.text) for term in label.translations)]
+    return _Entry(file, version, {(base_language(language), normalise(text)) for language, text in terms})

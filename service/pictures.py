@@ -1,0 +1,128 @@
+"""The images of one call as vectors, taken from the cache or the store where they are known."""
+
+import threading
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from cachetools import LRUCache
+
+from ..corpus.records import content_id
+from ..corpus.store import Store
+from ..errors import InvalidInputError
+from ..features.decode import MAX_BYTES
+from ..features.encoders import ImageEncoder
+from ..progress import Progress, silent
+from .pool import Encoded, EncodingPool
+from .ranking import Failed, ImageInput, Stored
+
+CACHE_BYTES = 32 * 2**20
+_PROGRESS_STEP = 128
+_UNKNOWN = Failed("the store has no image with this id")
+
+
+class Pictures:
+    """Thread-safe. Callers' images are never kept: the cache holds vectors and 16 x 16 signatures, by content hash."""
+
+    def __init__(self, store: Store | None, threads: int) -> None:
+        self._store = store
+        self._pool = EncodingPool(threads)
+        self._cache = LRUCache[tuple[str, str], Encoded](CACHE_BYTES, lambda item: item.vector.nbytes + 1200)
+        self._lock = threading.Lock()
+
+    def clear_cache(self) -> None:
+        with self._lock:
+            self._cache.clear()
+
+    def known(self, encoder: ImageEncoder, images: Sequence[ImageInput]) -> list[Encoded | Failed | None]:
+        """What takes no encoding, and None for the rest."""
+        return self._look_up(encoder, images, [_key(image) for image in images])
+
+    def encode(
+        self, encoder: ImageEncoder, images: Sequence[ImageInput], cancel: threading.Event | None = None
+    ) -> list[Encoded | Failed]:
+        keys = [_key(image) for image in images]
+        found = self._look_up(encoder, images, keys)
+        missing = {key: image for key, image, item in zip(keys, images, found, strict=True) if item is None}
+        encoded = self._pool.encode(encoder, [partial(self.read, image) for image in missing.values()], cancel)
+        fresh = dict(zip(missing, encoded, strict=True))
+        self._keep(encoder, [(key, missing[key], item) for key, item in fresh.items() if isinstance(item, Encoded)])
+        if any(isinstance(image, Stored) for image in missing.values()):  # their signatures are the records'
+            found = self._look_up(encoder, images, keys)
+        return [item or fresh[key] for key, item in zip(keys, found, strict=True)]
+
+    def matrix(
+        self,
+        encoder: ImageEncoder,
+        images: Sequence[ImageInput],
+        cancel: threading.Event | None = None,
+        progress: Progress = silent,
+        stage: str = "Encoding",
+    ) -> np.ndarray:
+        """One row an image; NaN for one that can't be read."""
+        vectors = np.full((len(images), encoder.dimensions), np.nan, np.float32)
+        for start in range(0, len(images), _PROGRESS_STEP):
+            progress(stage, start, len(images))
+            for row, item in enumerate(self.encode(encoder, images[start : start + _PROGRESS_STEP], cancel), start):
+                if isinstance(item, Encoded):
+                    vectors[row] = item.vector
+        progress(stage, len(images), len(images))
+        return vectors
+
+    def read(self, image: ImageInput) -> bytes:
+        return read_image(image, self._store)
+
+    def _look_up(
+        self, encoder: ImageEncoder, images: Sequence[ImageInput], keys: Sequence[str]
+    ) -> list[Encoded | Failed | None]:
+        fingerprint = encoder.fingerprint
+        with self._lock:
+            found = [self._cache.get((fingerprint, key)) for key in keys]
+        results = [image if isinstance(image, Failed) else item for image, item in zip(images, found, strict=True)]
+        stored = {place: image.id for place, image in enumerate(images) if isinstance(image, Stored)}
+        ids = list(stored.values())
+        if not (ids and self._store):
+            return [_UNKNOWN if place in stored else item for place, item in enumerate(results)]
+        rows = zip(stored, self._store.images(ids), self._store.vectors(fingerprint, ids), strict=True)
+        for place, record, vector in rows:
+            if vector is None and (cached := found[place]):
+                vector = cached.vector
+            results[place] = (
+                _UNKNOWN if record is None else None if vector is None else Encoded(vector, record.signature)
+            )
+        return results
+
+    def _keep(self, encoder: ImageEncoder, fresh: Sequence[tuple[str, ImageInput, Encoded]]) -> None:
+        writable = self._store is not None and not self._store.readonly
+        stored = {image.id: item.vector for _, image, item in fresh if writable and isinstance(image, Stored)}
+        if self._store and stored:
+            self._store.put_vectors(encoder.fingerprint, list(stored), stored.values())
+        with self._lock:
+            for key, image, item in fresh:
+                if isinstance(image, bytes) or (isinstance(image, Stored) and not writable):
+                    self._cache[encoder.fingerprint, key] = item
+
+
+def read_image(image: ImageInput, store: Store | None) -> bytes:
+    if isinstance(image, bytes):
+        return image
+    if isinstance(image, Failed):
+        raise InvalidInputError(image.reason)
+    if isinstance(image, Stored):
+        data = store.image_bytes([image.id])[0] if store else None
+        if data is None:
+            raise InvalidInputError("the store does not hold this image's file")
+        return data
+    try:
+        with image.open("rb") as file:
+            return file.read(MAX_BYTES + 1 if image.stat().st_size > MAX_BYTES or not image.is_file() else -1)
+    except OSError as error:
+        raise InvalidInputError(f"the file can't be read: {error.strerror}") from error
+
+
+def _key(image: ImageInput) -> str:
+    """A stored image may have been shrunk, so it does not share its original's key. Files may change: never cached."""
+    if isinstance(image, bytes):
+        return content_id(image)
+    return f"id:{image.id}" if isinstance(image, Stored) else f"file:{image}" if isinstance(image, Path) else ""

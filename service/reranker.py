@@ -1,0 +1,242 @@
+"""The use cases that every front shares: rerank, train and take feedback."""
+
+import threading
+import time
+from collections.abc import Sequence
+from typing import NamedTuple, get_args
+
+import numpy as np
+from cachetools import LRUCache
+from PIL import Image
+from threadpoolctl import threadpool_limits
+
+from ..corpus.records import Version
+from ..corpus.store import Store
+from ..errors import InvalidInputError
+from ..features.encoders import Encoders, ImageEncoder
+from ..features.signature import duplicate_of
+from ..progress import Progress, silent
+from . import category_model
+from .background import background
+from .category_model import CategoryModel, Label
+from .feature_sets import feature_set
+from .judging import Judgement, consensus, guided, read_budget
+from .meaning import THRESHOLD, Meaning
+from .model_files import ModelFolder, stale
+from .pictures import Pictures
+from .pool import Encoded
+from .ranking import Effort, Failed, Features, ImageInput, Method, Ranking, Result, Stored, check_request
+from .trainer import Trainer
+
+LOADED_MODELS = 64
+CHEAP_LIST = 250
+
+
+class _Loaded(NamedTuple):
+    version: Version
+    label: Label
+    model: CategoryModel
+    encoder: ImageEncoder
+
+
+class Reranker:
+    """Synchronous and thread-safe. Without a store, it serves the models of a folder, or none."""
+
+    def __init__(self, store: Store | None, encoders: Encoders, models: ModelFolder | None = None) -> None:
+        self.store = store
+        self.encoders = encoders
+        self.models = models
+        self.pictures = Pictures(store, encoders.settings.cores)
+        self._loaded = LRUCache[str, _Loaded](LOADED_MODELS)
+        self._lock = threading.Lock()
+        self._rebuilding = threading.Lock()
+        threadpool_limits(1, "blas")  # the matrices are small, and BLAS threads that spin would slow the encoders
+
+    def load(self, text: bool = True) -> None:
+        """Load the encoders now instead of in the first call."""
+        blank = Image.new("RGB", (16, 16))
+        self.encoders.small.encode(blank)
+        if text:
+            self.encoders.glance.encode(blank)
+            self.encoders.text("")
+            _ = background().anchors
+
+    def rerank(
+        self,
+        query: str,
+        images: Sequence[ImageInput],
+        *,
+        effort: Effort = "balanced",
+        language: str | None = None,
+        push_down_duplicates: bool = False,
+        cancel: threading.Event | None = None,
+    ) -> Ranking:
+        """Raises CancelledCallError once `cancel` is set. An image that can't be read comes last, with its reason."""
+        _check(query, images, effort)
+        start = time.perf_counter()
+        version = self._find(query, language)
+        loaded = version and self._load(version)
+        encoded = self.pictures.encode(loaded.encoder if loaded else self.encoders.small, images, cancel)
+        return self._rank(query, _List(images, encoded), loaded, effort, push_down_duplicates, cancel, start)
+
+    def rerank_if_cheap(
+        self,
+        query: str,
+        images: Sequence[ImageInput],
+        *,
+        effort: Effort = "balanced",
+        language: str | None = None,
+        push_down_duplicates: bool = False,
+    ) -> Ranking | None:
+        """As `rerank`, if stored vectors and a loaded model can answer at once; else None."""
+        _check(query, images, effort)
+        start = time.perf_counter()
+        if effort == "thorough" or len(images) > CHEAP_LIST or not all(isinstance(one, Stored) for one in images):
+            return None
+        version = self._find(query, language) if self.store else None
+        with self._lock:
+            loaded = version and self._loaded.get(version.token)
+        if not loaded or not loaded.model.lesson.bags or loaded.label.features != "dinov2":
+            return None
+        encoded = [item for item in self.pictures.known(loaded.encoder, images) if item is not None]
+        if len(encoded) < len(images):
+            return None
+        return self._rank(query, _List(images, encoded), loaded, effort, push_down_duplicates, None, start)
+
+    def train(self, keyword: str, features: Features = "dinov2", progress: Progress = silent) -> Version:
+        """A new version from the keyword's bags and marks."""
+        return self._trainer().train(keyword, features, progress)
+
+    def feedback(
+        self,
+        query: str,
+        right: Sequence[ImageInput],
+        wrong: Sequence[ImageInput],
+        *,
+        others: Sequence[ImageInput] = (),
+        language: str | None = None,
+    ) -> Version:
+        """Store the marked images, and make a new version with them. `others` is the rest of the list."""
+        check_request(query, len(right) + len(wrong) + len(others))
+        found = self.store and self.store.find(query, language)
+        return self._trainer().feedback(found.keyword if found else query, right, wrong, others)
+
+    def encode_stored(self, ids: Sequence[str]) -> None:
+        """Store the vectors that training will need."""
+        for encoder in (self.encoders.small, self.encoders.glance):
+            self.pictures.encode(encoder, list(map(Stored, ids)))
+
+    def weights(self, keyword: str) -> dict[str, float]:
+        """Each image's weight within its bag, in the current model."""
+        version = self._find(keyword, None)
+        loaded = version and self._load(version)
+        return dict(zip(loaded.label.ids, loaded.model.weights.tolist(), strict=True)) if loaded else {}
+
+    def _trainer(self) -> Trainer:
+        if self.store is None or self.store.readonly:
+            raise InvalidInputError("Training needs a store that can be written. Use a server or command that has one.")
+        return Trainer(self.store, self.encoders, self.pictures)
+
+    def _find(self, query: str, language: str | None) -> Version | None:
+        if self.models:
+            return self.models.find(query, language)
+        category = self.store and self.store.find(query, language)
+        return self.store.models.current(category.keyword) if self.store and category else None
+
+    def _load(self, version: Version) -> _Loaded:
+        with self._lock:
+            if loaded := self._loaded.get(version.token):
+                return loaded
+        source = self.models or (self.store and self.store.models)
+        assert source is not None
+        version, data = source.load(version.name, version.version)
+        label, model = category_model.parse(data, f"The model of {version.name!r}")
+        encoder = feature_set(label.features, self.encoders).encoder
+        if label.fingerprint != encoder.fingerprint:
+            return self._load(self._rebuild(version, label))
+        with self._lock:
+            loaded = self._loaded[version.token] = _Loaded(version, label, model, encoder)
+        return loaded
+
+    def _rebuild(self, version: Version, label: Label) -> Version:
+        if self.store is None or self.store.readonly or not self.store.members(version.name):
+            raise stale(f"The model of {version.name!r}", label)
+        with self._rebuilding:
+            current = self.store.models.current(version.name)
+            return current if current and current.token != version.token else self.train(version.name, label.features)
+
+    def _rank(
+        self,
+        query: str,
+        images: "_List",
+        loaded: _Loaded | None,
+        effort: Effort,
+        push_down_duplicates: bool,
+        cancel: threading.Event | None,
+        start: float,
+    ) -> Ranking:
+        encoded_at = time.perf_counter()
+        method: Method = "model" if loaded else "consensus" if effort == "fast" else "guided"
+        if not images.readable:
+            scores, reads = np.empty(0), 0
+        elif method == "consensus":
+            scores, reads = consensus(images.vectors, np.array([copy is not None for copy in images.copies])), 0
+        else:
+            judgement = self._judge(query, images, loaded, effort, cancel)
+            scores, reads = judgement.scores(), judgement.reads
+        results = images.results(scores, push_down_duplicates)
+        seconds = {"encode": encoded_at - start, "rank": time.perf_counter() - encoded_at}
+        version = loaded.version.version if loaded else None
+        return Ranking(query, method, method != "consensus", results, version, reads, seconds)
+
+    def _judge(
+        self, query: str, images: "_List", loaded: _Loaded | None, effort: Effort, cancel: threading.Event | None
+    ) -> Judgement:
+        lesson = loaded and loaded.model.lesson
+        marks_only = lesson is not None and not lesson.bags and lesson.meaning is not None and effort != "fast"
+        if loaded and effort != "thorough" and not marks_only:
+            return loaded.model.judge(images.vectors)
+        meaning = Meaning.of(loaded.label.keyword if loaded else query, self.encoders)
+        reader = self.encoders.stock if effort == "thorough" else self.encoders.glance
+
+        def read(rows: Sequence[int]) -> np.ndarray:
+            return meaning.logits(self.pictures.matrix(reader, [images.inputs[row] for row in rows], cancel))
+
+        count = len(images.inputs)
+        if loaded and not marks_only:
+            return loaded.model.second_opinion(images.vectors, read(range(count)) - THRESHOLD)
+        judgement = guided(images.vectors, meaning, read, count if effort == "thorough" else read_budget(count))
+        return loaded.model.correct(images.vectors, judgement) if loaded else judgement
+
+
+class _List:
+    """The images of a call that could be read, and the way back to their places in it."""
+
+    def __init__(self, images: Sequence[ImageInput], encoded: Sequence[Encoded | Failed]) -> None:
+        self._failed = [
+            Result(place, 0.0, item.reason) for place, item in enumerate(encoded) if isinstance(item, Failed)
+        ]
+        good = {place: item for place, item in enumerate(encoded) if isinstance(item, Encoded)}
+        self.readable = list(good)
+        self.inputs = [images[place] for place in good]
+        self.vectors = np.array([item.vector for item in good.values()])
+        self.copies = duplicate_of([item.signature for item in good.values()])
+
+    def results(self, scores: np.ndarray, push_down_duplicates: bool) -> list[Result]:
+        places, copies, values = self.readable, self.copies, scores.tolist()
+        order = np.argsort(-scores, kind="stable").tolist()
+        if push_down_duplicates:
+            order.sort(key=lambda row: copies[row] is not None)
+        return [
+            *(
+                Result(places[row], values[row], None, None if (c := copies[row]) is None else places[c])
+                for row in order
+            ),
+            *self._failed,
+        ]
+
+
+def _check(query: str, images: Sequence[ImageInput], effort: str) -> None:
+    check_request(query, len(images))
+    if effort not in get_args(Effort):
+        raise InvalidInputError(f"Unknown effort {effort!r}. Choose from {', '.join(get_args(Effort))}.")

@@ -1,0 +1,179 @@
+"""Train a keyword's model from the store, and improve it with a user's marks."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+from filelock import FileLock
+
+from ..corpus.images import prepare
+from ..corpus.records import NewImage, Provenance, Version, content_id
+from ..corpus.store import Store
+from ..errors import InvalidInputError
+from ..features.encoders import Encoders
+from ..progress import Progress, silent
+from . import category_model
+from .category_model import CategoryModel, Label, Lesson
+from .feature_sets import feature_set
+from .judging import Read
+from .meaning import Meaning
+from .pictures import Pictures
+from .ranking import Failed, Features, ImageInput, Stored
+from .training import fit_model, guided_lesson, plain_lesson, with_other_searches
+
+OTHER_SEARCHES = 600
+"""The most images of the store's other searches that serve as negatives."""
+
+
+class Trainer:
+    def __init__(self, store: Store, encoders: Encoders, pictures: Pictures) -> None:
+        self._store = store
+        self._encoders = encoders
+        self._pictures = pictures
+
+    def train(self, keyword: str, features: Features = "dinov2", progress: Progress = silent) -> Version:
+        category = self._store.category(keyword)
+        if category.negative:
+            raise InvalidInputError(f"{category.keyword!r} is stored as negatives, which are not trained.")
+        pages = [[Stored(image) for image in bag.ids] for bag in self._store.bags(keyword)]
+        if not pages and not self._store.models.marks(keyword):
+            raise InvalidInputError(f"{category.keyword!r} has no images. Crawl or import some first.")
+        label, lesson = self._lesson(category.keyword, pages, features, progress)
+        progress("Training", 0, 1)
+        with self._turn():
+            version = self._save(label, lesson, self._store.models.marks(keyword))
+        progress("Training", 1, 1)
+        return version
+
+    def feedback(
+        self, keyword: str, right: Sequence[ImageInput], wrong: Sequence[ImageInput], others: Sequence[ImageInput]
+    ) -> Version:
+        """A keyword that has no model gets one from its bags or, without bags, from the marked images and `others`."""
+        if not right and not wrong:
+            raise InvalidInputError("There are no marks. Name at least one image as right or wrong.")
+        found = self._store.find(keyword)
+        if found and found.negative:
+            raise InvalidInputError(f"{found.keyword!r} is stored as negatives, which take no feedback.")
+        (right_ids, new_right), (wrong_ids, new_wrong) = self._identify(right, "right"), self._identify(wrong, "wrong")
+        if both := set(right_ids) & set(wrong_ids):
+            raise InvalidInputError(f"{len(both)} of the images are marked both right and wrong. Mark each one way.")
+        marks = dict.fromkeys(right_ids, True) | dict.fromkeys(wrong_ids, False)
+        fresh = None
+        if self._current(keyword) is None:
+            bags = [[Stored(image) for image in bag.ids] for bag in self._store.bags(keyword)]
+            if not (bags or others or right):
+                raise InvalidInputError(
+                    f"{keyword!r} has no model yet. Mark an image as right, or give the whole list."
+                )
+            pages = bags or [[*others, *right, *wrong] if others else []]
+            fresh = self._lesson(found.keyword if found else keyword, pages, "dinov2", silent)
+        self._store.add_images(keyword, [*new_right, *new_wrong])
+        with self._turn():
+            current = self._current(keyword) or fresh
+            if current is None:
+                raise InvalidInputError(f"The model of {keyword!r} was deleted meanwhile. Give the marks again.")
+            return self._save(*current, self._store.models.marks(keyword) | marks)
+
+    def _turn(self) -> FileLock:
+        """Held from reading a model's marks to storing the next version, so that no process loses another's."""
+        return FileLock(self._store.path / "training.lock")
+
+    def _current(self, keyword: str) -> tuple[Label, Lesson] | None:
+        if self._store.models.current(keyword) is None:
+            return None
+        label, model = category_model.parse(self._store.models.load(keyword)[1], f"The model of {keyword!r}")
+        is_fresh = label.fingerprint == feature_set(label.features, self._encoders).encoder.fingerprint
+        return (label, model.lesson) if is_fresh else None
+
+    def _identify(self, images: Sequence[ImageInput], side: str) -> tuple[list[str], list[NewImage]]:
+        ids, new = [], []
+        for number, image in enumerate(images, 1):
+            try:
+                if isinstance(image, Stored) and self._store.images([image.id])[0]:
+                    ids.append(image.id)
+                    continue
+                source = "" if isinstance(image, bytes | Stored | Failed) else image.name
+                new.append(prepare(self._pictures.read(image), Provenance(source, engine="feedback")))
+            except InvalidInputError as error:
+                raise InvalidInputError(f"Image {number} of the {side} ones: {error}. No mark was kept.") from error
+            ids.append(new[-1].record.id)
+        return ids, new
+
+    def _lesson(
+        self, keyword: str, pages: Sequence[Sequence[ImageInput]], features: Features, progress: Progress
+    ) -> tuple[Label, Lesson]:
+        encoder, negatives, uses_text = feature_set(features, self._encoders)
+        named = [{name: image for image in page if (name := self._id(image))} for page in pages]
+        images = {name: image for page in named for name, image in page.items()}
+        vectors = self._pictures.matrix(encoder, list(images.values()), progress=progress)
+        readable = ~np.isnan(vectors[:, 0])
+        ids = [name for name, is_readable in zip(images, readable, strict=True) if is_readable]
+        if images and not ids:
+            raise InvalidInputError(
+                f"No image of {keyword!r} can be encoded with {features}. Crawl or import them again."
+            )
+        place = {name: row for row, name in enumerate(ids)}
+        bags = [[place[name] for name in page if name in place] for page in named]
+        if uses_text:
+            meaning = Meaning.of(keyword, self._encoders)
+            read = self._reader(meaning, [images[name] for name in ids], progress)
+            lesson = guided_lesson(vectors[readable], bags, meaning, read)
+        else:
+            lesson = plain_lesson(vectors[readable], bags, negatives)
+        label = Label(keyword, features, encoder.fingerprint, ids)
+        return self._add_other_searches(label, lesson, progress) if ids else (label, lesson)
+
+    def _add_other_searches(self, label: Label, lesson: Lesson, progress: Progress) -> tuple[Label, Lesson]:
+        sample = self._store.sample_others(label.keyword, OTHER_SEARCHES)
+        sources = np.array([keyword for keyword, ids in sample.items() for _ in ids], object)
+        images = [Stored(image) for ids in sample.values() for image in ids]
+        encoder = feature_set(label.features, self._encoders).encoder
+        vectors = self._pictures.matrix(encoder, images, progress=progress if images else silent, stage="Negatives")
+        readable = np.flatnonzero(~np.isnan(vectors[:, 0]))
+        read = lesson.meaning and self._reader(lesson.meaning, [images[row] for row in readable], silent)
+        lesson, kept = with_other_searches(lesson, vectors[readable], read)
+        names, counts = np.unique(sources[readable][kept], return_counts=True)
+        return msgspec.structs.replace(label, negatives_from=dict(zip(names, counts.tolist(), strict=True))), lesson
+
+    def _reader(self, meaning: Meaning, images: Sequence[ImageInput], progress: Progress) -> Read:
+        def read(rows: Sequence[int]) -> np.ndarray:
+            chosen = [images[row] for row in rows]
+            return meaning.logits(self._pictures.matrix(self._encoders.glance, chosen, None, progress, "Reading"))
+
+        return read
+
+    def _id(self, image: ImageInput) -> str | None:
+        try:
+            return image.id if isinstance(image, Stored) else content_id(self._pictures.read(image))
+        except InvalidInputError:
+            return None
+
+    def _save(self, label: Label, lesson: Lesson, marks: Mapping[str, bool]) -> Version:
+        known = set(label.ids)
+        added = [image for image in marks if image not in known]
+        vectors = self._pictures.matrix(feature_set(label.features, self._encoders).encoder, list(map(Stored, added)))
+        readable = ~np.isnan(vectors[:, 0])
+        ids = [*label.ids, *(image for image, is_readable in zip(added, readable, strict=True) if is_readable)]
+        marked = {row: marks[image] for row, image in enumerate(ids) if image in marks}
+        model = fit_model(replace(lesson.extended(vectors[readable]), marks=lesson.marks | marked))
+        return store_model(self._store, msgspec.structs.replace(label, ids=ids), model, marks)
+
+
+def store_model(store: Store, label: Label, model: CategoryModel, marks: Mapping[str, bool]) -> Version:
+    return store.models.put(label.keyword, category_model.dump(label, model), summary(label, model), marks)
+
+
+def summary(label: Label, model: CategoryModel) -> dict[str, object]:
+    lesson = model.lesson
+    return {
+        "features": label.features,
+        "fingerprint": label.fingerprint,
+        "images": len(lesson.vectors),
+        "bags": len(lesson.bags),
+        "guided": lesson.meaning is not None,
+        "accepted": int((model.function.decision(lesson.vectors) >= 0).sum()),
+        "negatives": len(lesson.negatives),
+        "negatives_from": label.negatives_from,
+        "marks": len(lesson.marks),
+    }

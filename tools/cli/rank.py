@@ -1,0 +1,178 @@
+"""Commands that train and rerank."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+from msgspec.structs import asdict
+
+from ...errors import BagrankError, InvalidInputError
+from ...service.ranking import Effort, Features, ImageInput, Ranking, Url
+from ...settings import load
+from .common import (
+    AllowHostOption,
+    HtmlOption,
+    JsonOption,
+    StoreOption,
+    open_store,
+    print_json,
+    progress_bars,
+    stderr,
+    stdout,
+)
+from .datasets import RayOption
+
+if TYPE_CHECKING:
+    from ...corpus.records import Provenance, Version
+    from ...corpus.sources import Source
+    from ...service.reranker import Reranker
+
+app = typer.Typer()
+
+DeviceOption = Annotated[
+    Literal["cpu", "cuda"] | None, typer.Option(help="Where the encoders run. `cuda` needs the extra `torch`.")
+]
+
+
+@app.command()
+def train(
+    keywords: Annotated[list[str] | None, typer.Argument(metavar="KEYWORD...")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Train every keyword that has images.")] = False,
+    features: Annotated[Features, typer.Option(help="`sift` is the paper's, and needs no download.")] = "dinov2",
+    device: DeviceOption = None,
+    ray: RayOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Learn what a keyword looks like from its stored bags."""
+    if bool(keywords) == everything:
+        raise InvalidInputError("Name the keywords to train, or give --all.")
+    opened = open_store(store)
+    if everything:
+        keywords = [found.keyword for found in opened.categories() if found.bags and not found.negative]
+    names = [opened.category(keyword).keyword for keyword in keywords or []]
+    reranker, trained, failed = local_reranker(store, device), [], 0
+    with progress_bars() as progress:
+        for name in names:
+            try:
+                trained.append(reranker.train(name, features, progress))
+            except InvalidInputError as error:
+                if len(names) == 1:
+                    raise
+                failed += 1
+                stderr.print(f"{name}: {error}")
+            progress("Keywords", len(trained) + failed, len(names))
+    print_versions(trained, as_json)
+    if failed:
+        raise BagrankError(f"{failed} of {len(names)} keywords could not be trained.")
+
+
+@app.command()
+def rerank(
+    query: str,
+    images: Annotated[list[str], typer.Argument(metavar="IMAGE...", help="Files, folders, URLs or lists of them.")],
+    effort: Annotated[Effort, typer.Option(help="How much the text model reads: nothing, a few, all.")] = "balanced",
+    language: Annotated[str | None, typer.Option(metavar="CODE", help="Find the model by a translation.")] = None,
+    top: Annotated[int | None, typer.Option(min=1, metavar="N", help="Show only the best N.")] = None,
+    push_down_duplicates: Annotated[
+        bool, typer.Option("--push-down-duplicates", help="Put near duplicates after all distinct images.")
+    ] = False,
+    server: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Ask a running `bagrank serve`.")] = None,
+    api_key: Annotated[str | None, typer.Option(envvar="BAGRANK_API_KEY", help="The server's key.")] = None,
+    tls: Annotated[bool, typer.Option("--tls", help="Reach the server over TLS.")] = False,
+    tls_ca: Annotated[Path | None, typer.Option(metavar="FILE", help="Use TLS, and trust these certificates.")] = None,
+    html: HtmlOption = None,
+    allow_host: AllowHostOption = None,
+    device: DeviceOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Order images by how surely they show the query."""
+    from ...corpus.sources import expand
+
+    sources = expand(images)
+    inputs = fetch(sources, allow_host)
+    options = {"effort": effort, "language": language, "push_down_duplicates": push_down_duplicates}
+    if server:
+        from ...service.client import Client
+
+        with Client(server, api_key, tls_ca or tls) as client:
+            ranking = client.rerank(query, inputs, **options)
+    else:
+        ranking = local_reranker(store, device).rerank(query, inputs, **options)
+    readers = [partial(_read, image) for image in inputs]
+    report_ranking(ranking, [source.provenance for source in sources], readers, top, html, as_json)
+
+
+def local_reranker(store: Path | None, device: str | None = None) -> "Reranker":
+    from ...features.encoders import Encoders
+    from ...features.settings import EncoderSettings
+    from ...service.reranker import Reranker
+
+    return Reranker(open_store(store), Encoders(load(EncoderSettings, device=device)))
+
+
+def fetch(sources: Sequence["Source"], allow_hosts: list[str] | None) -> list[ImageInput]:
+    """Paths as they are, and URLs downloaded."""
+    images = [Url(source.location) if source.is_url else Path(source.location) for source in sources]
+    if not any(source.is_url for source in sources):
+        return [image for image in images if isinstance(image, Path)]
+    import asyncio
+
+    from ...corpus.download import Downloader
+    from ...corpus.settings import DownloadSettings
+    from ...service.fetching import fetch_urls
+
+    async def download() -> list[ImageInput]:
+        async with Downloader(load(DownloadSettings, allow_hosts=allow_hosts)) as downloader:
+            return await fetch_urls(images, downloader)
+
+    return asyncio.run(download())
+
+
+def report_ranking(
+    ranking: Ranking,
+    provenances: Sequence["Provenance"],
+    readers: Sequence[Callable[[], bytes]],
+    top: int | None,
+    html: Path | None,
+    as_json: bool,
+) -> None:
+    """Print the ranking, and write its gallery. The sequences are in the order as returned."""
+    results = [asdict(result) | {"source": provenances[result.index].source} for result in ranking.results[:top]]
+    if as_json:
+        print_json(asdict(ranking) | {"results": results})
+    else:
+        meaning = "" if ranking.calibrated else "; a score says how typical an image is of the list"
+        stderr.print(f"{len(ranking.results)} images, ranked by the method {ranking.method!r}{meaning}.")
+        for result in results:
+            copy = result["duplicate_of"]
+            remark = result["error"] or (copy is not None and f"copy of {provenances[copy].source}")
+            stdout.out(_printable(f"{result['score']:.3f}  {result['source']}{f'  ({remark})' if remark else ''}"))
+    if html:
+        from ..gallery import Picture, write_gallery
+
+        write_gallery(html, ranking, list(map(Picture, provenances, readers)), top)
+        stderr.print(f"Wrote {html}")
+
+
+def print_versions(versions: Sequence["Version"], as_json: bool) -> None:
+    if as_json:
+        print_json([{"keyword": version.name, "version": version.version, **version.summary} for version in versions])
+        return
+    for version in versions:
+        counts = "{accepted} of {images} images accepted, {bags} bags, {negatives} negatives, {marks} marks"
+        stdout.print(f"{version.name}: version {version.version} ({counts.format(**version.summary)})")
+
+
+def _printable(line: str) -> str:
+    """A name from the web must not steer the terminal."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in line)
+
+
+def _read(image: ImageInput) -> bytes:
+    from ...service.pictures import read_image
+
+    return read_image(image, None)
