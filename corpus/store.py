@@ -197,6 +197,22 @@ class Store:
         """Each image's file, or None if it is unknown or only its vectors were kept."""
         return self._values(layout.BYTES, ids)
 
+    def packed_images(self, ids: Iterable[str], needed: set[str]) -> list[NewImage]:
+        """Images for another store, with all their vectors. Only those that lack a `needed` fingerprint have bytes."""
+
+        def pack_up(transaction: Transaction, image: bytes) -> NewImage | None:
+            record = fetch(transaction, layout.IMAGES + image, StoredImage)
+            vectors = {
+                fingerprint.decode(): vector
+                for encoder, fingerprint in transaction.items(layout.ENCODERS)
+                if (vector := transaction.get(layout.VECTORS + encoder + image))
+            }
+            data = None if needed <= vectors.keys() else transaction.get(layout.BYTES + image)
+            return record and NewImage(record, data, vectors)
+
+        keys = [image_key(image) for image in ids]
+        return self.database.read(lambda transaction: [found for key in keys if (found := pack_up(transaction, key))])
+
     def has_bytes(self, image_id: str) -> bool:
         return self.database.read(lambda transaction: transaction.has(layout.BYTES + image_key(image_id)))
 
@@ -223,8 +239,17 @@ class Store:
 
         def write(transaction: Transaction) -> None:
             for image, row in rows:
-                if transaction.has(layout.IMAGES + image):
-                    _put_vector(transaction, fingerprint, image, row)
+                _put_vector(transaction, fingerprint, image, row)
+
+        self._write(write)
+
+    def add_vectors(self, images: Sequence[NewImage]) -> None:
+        """Take the vectors of images that another store encoded."""
+
+        def write(transaction: Transaction) -> None:
+            for image in images:
+                for fingerprint, row in image.vectors.items():
+                    _put_vector(transaction, fingerprint, image_key(image.record.id), row)
 
         self._write(write)
 
@@ -330,6 +355,8 @@ def _put_image(transaction: Transaction, image: NewImage) -> None:
 
 
 def _put_vector(transaction: Transaction, fingerprint: str, image: bytes, row: bytes) -> None:
+    if not transaction.has(layout.IMAGES + image):  # it was deleted while it was being encoded
+        return
     encoder = digest(fingerprint)
     if not transaction.has(layout.ENCODERS + encoder):
         transaction.put(layout.ENCODERS + encoder, fingerprint.encode())

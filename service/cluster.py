@@ -152,7 +152,7 @@ class RayWorkers:
             except RayActorError:
                 self._replace(number)
             except ray.exceptions.RayTaskError as error:
-                raise _explained(error) from error
+                raise explained(error) from error
             finally:
                 self._load[number] -= 1
         return Failure("worker_died", f"{TRIES} workers died while they had this image")
@@ -174,7 +174,7 @@ class RayWorkers:
             started, _ = await asyncio.wait(self._starting, return_when=asyncio.FIRST_COMPLETED)
             failures = [error for task in started if (error := task.exception())]
             if not self._ready and self._starting <= started and failures:
-                raise _explained(failures[0])
+                raise explained(failures[0])
             if self._starting - started or not failures:
                 self._starting -= started
         return min(self._ready, key=self._load.__getitem__)
@@ -186,7 +186,7 @@ class RayWorkers:
             self._starting.add(asyncio.create_task(self._start()))
 
 
-def _explained(error: BaseException) -> BagrankError:
+def explained(error: BaseException) -> BagrankError:
     cause = getattr(error, "cause", None) or error
     if isinstance(cause, BagrankError):
         return cause

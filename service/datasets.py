@@ -15,8 +15,10 @@ from ..corpus.importing import ImportReport, import_pages, pages_of
 from ..corpus.ingest import check_role, together
 from ..corpus.plan import CrawlRequest, Plan
 from ..corpus.settings import CrawlSettings, IngestSettings
-from ..corpus.store import Store
+from ..corpus.store import Store, vector_bytes
 from ..errors import InvalidInputError
+from ..features.decode import decode
+from ..features.encoders import Encoders
 from ..progress import Progress, silent
 from .learn import rank_stored
 
@@ -42,7 +44,16 @@ class ExportReport(msgspec.Struct, frozen=True):
 
 
 def make_encode() -> Encode:
-    raise NotImplementedError
+    """What gives an image the vectors that training needs. Each process that encodes makes its own."""
+    encoders = Encoders()
+
+    def encode(data: bytes) -> dict[str, bytes]:
+        return {
+            encoder.fingerprint: vector_bytes(encoder.encode(decode(data, encoder.min_side)))
+            for encoder in (encoders.small, encoders.glance)
+        }
+
+    return encode
 
 
 @asynccontextmanager

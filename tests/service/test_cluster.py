@@ -11,6 +11,9 @@ from bagrank.corpus.importing import import_pages, pages_of
 from bagrank.corpus.maintenance import check
 from bagrank.corpus.settings import IngestSettings
 from bagrank.corpus.store import Store
+from bagrank.features.encoders import Encoders
+from bagrank.service.ranking import Stored
+from bagrank.service.reranker import Reranker
 from tests.corpus.standins import Standins, picture
 
 ray = pytest.importorskip("ray")
@@ -18,6 +21,7 @@ ray = pytest.importorskip("ray")
 from ray.cluster_utils import Cluster  # noqa: E402
 
 from bagrank.service.cluster import RayWorkers, connected, private_cluster  # noqa: E402
+from bagrank.service.cluster_training import train_all  # noqa: E402
 
 
 @pytest.fixture(scope="module")
@@ -74,3 +78,32 @@ async def test_limits_hold_and_the_store_is_the_same_although_a_worker_is_killed
         web.peak = 0
         assert await imported(tmp_path / "ray", pages, workers, kill_midway) == local
         assert peaks == [3] and len(web.seen("/robots.txt")) >= 3  # the local run, and each of the workers
+
+
+def test_crawl_and_training_on_the_cluster_give_the_local_store(cluster, bagrank, tmp_path):
+    keywords = ["cat", "dog"]
+    local, remote = Store.open(tmp_path / "local"), Store.open(tmp_path / "ray")
+    with Standins() as web:
+        web.results = {
+            word: web.add_images(map(picture, range(20 * at, 20 * at + 12))) for at, word in enumerate(keywords)
+        }
+        for store, where in ((local, ()), (remote, ("--ray", cluster.address))):
+            crawl = ("crawl", "--engine", "searxng", "--store", store.path, *where)
+            bagrank(*crawl, "cat", "--keep", "vectors", env=web.env)
+            bagrank(*crawl[:5], "dog", env=web.env)  # so that training has images to encode as well
+    assert remote.image_bytes(remote.members("cat")) == [None] * 12
+    reranker = Reranker(local, Encoders())
+    expected = {keyword: reranker.train(keyword) for keyword in keywords}
+    remote.put_category("empty")
+    trained = dict(train_all(remote, [*keywords, "empty"], cluster.address))
+    assert "has no images" in str(trained["empty"]) and remote.delete("empty") == 0
+    assert contents(remote) == contents(local)
+    for keyword in keywords:
+        ids = local.members(keyword)
+        assert remote.packed_images(ids, set()) == local.packed_images(ids, set())
+        assert trained[keyword].summary == expected[keyword].summary
+        images = list(map(Stored, ids))
+        assert (
+            Reranker(remote, reranker.encoders).rerank(keyword, images).results
+            == reranker.rerank(keyword, images).results
+        )
