@@ -1,0 +1,167 @@
+"""From what callers of the client have (paths, bytes, URLs, PIL images) to messages, and from replies to records."""
+
+import io
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias, cast, get_args
+
+import grpc
+
+from ..errors import BagrankError, InvalidInputError, NotFoundError
+from ..proto import MAX_MESSAGE_BYTES
+from ..proto.v1 import reranker_pb2 as pb
+from .ranking import Effort, Failed, Method, Ranking, Result, Stored, Url
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+ImageLike: TypeAlias = "str | os.PathLike[str] | bytes | Image | Url | Stored | Failed"
+"""A string is a URL if it starts with http:// or https://, and otherwise a path on the caller's machine."""
+
+STREAM_MESSAGE_BYTES = 8 * 2**20
+_LARGEST_IMAGE = MAX_MESSAGE_BYTES - STREAM_MESSAGE_BYTES - 2**20
+_PNG_MODES = ("1", "L", "LA", "I;16", "P", "RGB", "RGBA")
+
+
+class ServerError(BagrankError):
+    """The server could not be reached or could not do the work. `code` is the gRPC status."""
+
+    def __init__(self, message: str, code: grpc.StatusCode) -> None:
+        super().__init__(message, code)
+        self.code = code
+
+    def __str__(self) -> str:
+        return self.args[0]
+
+
+def explain(error: grpc.RpcError, address: str) -> BagrankError:
+    code, details = error.code(), error.details() or ""
+    match code:
+        case grpc.StatusCode.INVALID_ARGUMENT:
+            return InvalidInputError(details)
+        case grpc.StatusCode.NOT_FOUND:
+            return NotFoundError(details)
+        case grpc.StatusCode.UNAVAILABLE:
+            advice = "Check that `bagrank serve` runs there, that this is its gRPC port, and that both agree on TLS."
+            return ServerError(f"The server at {address} is not available ({details}). {advice}", code)
+        case grpc.StatusCode.DEADLINE_EXCEEDED:
+            return ServerError(f"The server at {address} did not answer in time. Allow more, or send less.", code)
+    return ServerError(details, code)
+
+
+class Upload:
+    """One list of images. Files are read as their messages are needed; `errors` has those that failed here."""
+
+    def __init__(self, images: Iterable[ImageLike]) -> None:
+        if isinstance(images, str | bytes | os.PathLike):
+            raise TypeError("Give a list of images, also for a single one.")
+        self._images = list(images)
+        for image in self._images:
+            if not isinstance(image, (Stored, bytes, str, os.PathLike, Url, Failed)) and not hasattr(image, "getexif"):
+                raise TypeError(f"An image is a path, URL, bytes, PIL image or Stored(id), not {type(image).__name__}.")
+        self.errors: dict[int, str] = {}
+        self.finished = False
+
+    def batches(self) -> Iterator[list[pb.Image]]:
+        """At least one. `finished` is set before the last is given."""
+        batch, size = [], 0
+        for index, image in enumerate(self._images):
+            if size >= STREAM_MESSAGE_BYTES:
+                yield batch
+                batch, size = [], 0
+            try:
+                message, length = _message(image)
+            except (OSError, ValueError) as error:
+                message, length = pb.Image(), 0
+                cause = getattr(error, "strerror", None)
+                self.errors[index] = f"the file can't be read: {cause}" if cause else str(error)
+            batch.append(message)
+            size += length
+        self.finished = True
+        yield batch
+
+    def whole(self) -> list[pb.Image]:
+        return [image for batch in self.batches() for image in batch]
+
+    def ranking(self, query: str, reply: pb.RerankResponse) -> Ranking:
+        results = [
+            Result(
+                result.index,
+                result.score,
+                (result.error and self.errors.get(result.index, result.error)) or None,
+                result.duplicate_of if result.HasField("duplicate_of") else None,
+            )
+            for result in reply.results
+        ]
+        method, version = cast(Method, reply.method), reply.model_version or None
+        return Ranking(query, method, reply.calibrated, results, version, reply.reads, dict(reply.seconds))
+
+    def detections(self, replies: Iterable[pb.DetectResponse]) -> list[pb.Detections]:
+        results = [result for reply in replies for result in reply.results]
+        for index, reason in self.errors.items():
+            results[index].error = reason
+        return results
+
+
+def rerank_options(
+    query: str, effort: Effort, language: str | None, push_down_duplicates: bool, detectors: Sequence[str] = ()
+) -> pb.RerankRequest:
+    if effort not in get_args(Effort):
+        raise InvalidInputError(f"There is no effort {effort!r}. Choose from {', '.join(get_args(Effort))}.")
+    try:
+        return pb.RerankRequest(
+            query=query,
+            effort=pb.Effort.Value(effort.upper()),
+            language=language or "",
+            push_down_duplicates=push_down_duplicates,
+            detectors=detectors,
+        )
+    except UnicodeError:
+        raise InvalidInputError("The query is not valid Unicode text. Send it as UTF-8.") from None
+
+
+def feedback_request(
+    query: str,
+    right: Iterable[ImageLike],
+    wrong: Iterable[ImageLike],
+    others: Iterable[ImageLike],
+    language: str | None,
+) -> pb.FeedbackRequest:
+    request = pb.FeedbackRequest(query=query, others=Upload(others).whole(), language=language or "")
+    for name, images in (("right", right), ("wrong", wrong)):
+        upload = Upload(images)
+        getattr(request, name).extend(upload.whole())
+        for index, reason in upload.errors.items():
+            raise InvalidInputError(f"Image {index} of those marked {name}: {reason}.")
+    return request
+
+
+def _message(image: ImageLike) -> tuple[pb.Image, int]:
+    """The message and about its size."""
+    if isinstance(image, Stored):
+        return pb.Image(id=image.id), len(image.id)
+    if isinstance(image, Failed):
+        raise ValueError(image.reason)
+    if isinstance(image, Url) or (isinstance(image, str) and image[:8].lower().startswith(("http://", "https://"))):
+        url = image.url if isinstance(image, Url) else image
+        return pb.Image(url=url), len(url)
+    if isinstance(image, str | os.PathLike):
+        _check_size(Path(image).stat().st_size)
+        data = Path(image).read_bytes()
+    else:
+        data = image if isinstance(image, bytes) else _png(image)
+    _check_size(len(data))
+    return pb.Image(data=data), len(data)
+
+
+def _check_size(size: int) -> None:
+    if size > _LARGEST_IMAGE:
+        raise ValueError(f"the file has {size >> 20} MiB, which is over the server's limit; shrink it")
+
+
+def _png(image: "Image") -> bytes:
+    file = io.BytesIO()
+    storable = image if image.mode in _PNG_MODES else image.convert("RGBA")
+    storable.save(file, "PNG", compress_level=1, exif=image.getexif())
+    return file.getvalue()

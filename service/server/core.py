@@ -1,0 +1,208 @@
+"""What the fronts call: the use cases, with the server's limits, downloads and threads around them."""
+
+import asyncio
+import hmac
+import time
+from collections.abc import Mapping, Sequence
+from functools import partial
+from importlib.metadata import version
+from typing import cast
+
+import msgspec
+
+from ...corpus.download import Downloader, DownloadError
+from ...corpus.plan import CrawlRequest, checked_words
+from ...corpus.records import Sense, Version
+from ...corpus.settings import CrawlSettings
+from ...corpus.store import Store
+from ...errors import BagrankError
+from ...features.decode import MAX_BYTES, MAX_PIXELS
+from ...proto import MAX_MESSAGE_BYTES
+from ..fetching import fetch_urls
+from ..learn import Learned, Learner
+from ..ranking import MAX_IMAGES, MAX_QUERY_LENGTH, Effort, ImageInput, Ranking, Url, check_request
+from ..reranker import Reranker
+from ..settings import ServeSettings
+from .admission import Admission, Call
+from .catalogue import Catalogue
+from .jobs import Job, Jobs
+from .parts import Box, Found, Part, PartFinder
+from .status import OverloadedError, TooLargeError, UnauthenticatedError
+from .telemetry import Telemetry
+
+Images = Sequence[ImageInput | Url]
+
+RANKING_SECONDS_AN_IMAGE = 0.03  # a generous guess, to leave time after the downloads
+
+
+class Limits(msgspec.Struct, frozen=True):
+    max_calls: int
+    max_call_bytes: int
+    max_call_seconds: float
+    max_images: int = MAX_IMAGES
+    max_query_length: int = MAX_QUERY_LENGTH
+    max_message_bytes: int = MAX_MESSAGE_BYTES
+    max_image_bytes: int = MAX_BYTES
+    max_image_pixels: int = MAX_PIXELS
+
+
+class Info(msgspec.Struct, frozen=True):
+    version: str
+    read_only: bool
+    limits: Limits
+    detectors: list[str]
+
+
+class Options(msgspec.Struct, frozen=True):
+    """Of a rerank call. `top_n` limits the images on which the detectors run."""
+
+    effort: Effort
+    language: str | None
+    push_down_duplicates: bool
+    detectors: Sequence[str]
+    top_n: int | None = None
+
+
+class Core:
+    """Make it inside the event loop. Calls that need the encoders wait until `loaded` is set."""
+
+    def __init__(self, reranker: Reranker, settings: ServeSettings, crawling: CrawlSettings) -> None:
+        self.reranker = reranker
+        self.settings = settings
+        self.catalogue = Catalogue(reranker)
+        self.admission = Admission(settings)
+        self.jobs = Jobs()
+        self.telemetry = Telemetry()
+        self.loaded = asyncio.Event()
+        self._parts = PartFinder(reranker)
+        self._downloader = Downloader(crawling)
+        store = reranker.store
+        self._learner = Learner(store, reranker, crawling) if store and not store.readonly else None
+        self._version = version("bagrank")
+        self.telemetry.gauge("ready", "1 while the server is healthy.").set_function(lambda: self.healthy)
+        self.telemetry.gauge("calls_in_progress", "Admitted calls.").set_function(lambda: self.admission.calls)
+        self.telemetry.gauge("held_bytes", "Bytes of admitted calls.").set_function(lambda: self.admission.bytes)
+        self.telemetry.gauge("jobs", "Jobs that run or wait.").set_function(lambda: len(self.jobs))
+
+    async def close(self) -> None:
+        await self.jobs.stop()
+        await self._downloader.close()
+        if self._learner:
+            await self._learner.close()
+        self.admission.threads.shutdown(wait=False)
+
+    @property
+    def healthy(self) -> bool:
+        return self.loaded.is_set() and not self.admission.stopping
+
+    def authenticate(self, authorization: str) -> None:
+        scheme, _, key = authorization.strip().partition(" ")
+        if self.settings.api_key and not (scheme.lower() == "bearer" and same(key.strip(), self.settings.api_key)):
+            raise UnauthenticatedError("The API key is missing or wrong. Send it as `Authorization: Bearer KEY`.")
+
+    def info(self) -> Info:
+        settings = self.settings
+        limits = Limits(settings.max_calls, settings.max_call_mib << 20, settings.max_call_seconds)
+        return Info(self._version, self._learner is None, limits, self._parts.names())
+
+    def writable_store(self) -> Store:
+        if self._learner is None or self.reranker.store is None:
+            raise BagrankError("This server is read-only. Make the change on one that has a writable store.")
+        return self.reranker.store
+
+    async def rerank(
+        self, call: Call, query: str, images: Images, options: Options
+    ) -> tuple[Ranking, dict[int, list[Part]]]:
+        """The ranking, and the parts that were asked for by the image's index."""
+        check_request(query, len(images))
+        detectors, seconds = self._parts.check(options.detectors), dict[str, float]()
+        inputs = await self._fetch(call, images, seconds)
+        how = {name: getattr(options, name) for name in ("effort", "language", "push_down_duplicates")}
+        ranking = self.reranker.rerank_if_cheap(query, inputs, **how)
+        if ranking is None:
+            ranking = await call.run(partial(self.reranker.rerank, query, inputs, **how, cancel=call.cancel))
+        parts = {}
+        if detectors:
+            start = time.perf_counter()
+            chosen = [result.index for result in ranking.results[: options.top_n] if result.score >= 0.5]
+            found = await call.run(
+                partial(self._parts.find, detectors, [inputs[i] for i in chosen], False, call.cancel)
+            )
+            parts = {index: one.parts for index, one in zip(chosen, found, strict=True)}
+            seconds["detect"] = time.perf_counter() - start
+        if seconds:
+            ranking = msgspec.structs.replace(ranking, seconds=ranking.seconds | seconds)
+        self.telemetry.ranked(ranking)
+        return ranking, parts
+
+    async def detect(self, call: Call, detector: str, images: Images, weak: bool) -> list[Found]:
+        names = self._parts.check([detector])
+        return await call.run(partial(self._parts.find, names, await self._fetch(call, images, {}), weak, call.cancel))
+
+    def train_detector(self, name: str, keyword: str, boxes: Mapping[str, Sequence[Box]]) -> Job[Version]:
+        self.writable_store().category(keyword)
+        return self.jobs.start("detector", name, partial(asyncio.to_thread, self._parts.train, name, keyword, boxes))
+
+    async def feedback(
+        self, call: Call, query: str, right: Images, wrong: Images, others: Images, language: str | None
+    ) -> Version:
+        self.writable_store()
+        check_request(query, len(right) + len(wrong) + len(others))
+        inputs, marked = await self._fetch(call, [*right, *wrong, *others], {}), len(right) + len(wrong)
+        marks = inputs[: len(right)], inputs[len(right) : marked]
+        return await call.run(partial(self.reranker.feedback, query, *marks, others=inputs[marked:], language=language))
+
+    async def senses(self, keyword: str, language: str) -> list[Sense]:
+        self.writable_store()
+        return await cast(Learner, self._learner).senses(keyword, language)
+
+    def learn(self, request: CrawlRequest) -> Job[Learned]:
+        self.writable_store()
+        return self.jobs.start(
+            "learn", checked_words(request.keyword), partial(cast(Learner, self._learner).learn, request)
+        )
+
+    async def delete(self, call: Call, keyword: str) -> int:
+        store = self.writable_store()
+        if self.jobs.running("learn", keyword):
+            raise BagrankError(f"{keyword!r} is being learned. Delete it when that is done.")
+        return await call.run(partial(store.delete, keyword))
+
+    async def _fetch(self, call: Call, images: Images, stages: dict[str, float]) -> Sequence[ImageInput]:
+        """Wait for the encoders, and download the URLs in a share of the time that leaves enough to rank them."""
+        await self.loaded.wait()
+        if Url not in set(map(type, images)):
+            return cast(Sequence[ImageInput], images)
+        left = call.seconds_left
+        seconds = max(left / 4, min(left / 2, left - len(images) * RANKING_SECONDS_AN_IMAGE))
+        downloader = cast(Downloader, _CountedDownloader(self._downloader, call))
+        inputs = await fetch_urls(images, downloader, seconds, self.settings.max_call_mib << 20)
+        stages["download"] = left - call.seconds_left
+        return inputs
+
+
+class _CountedDownloader:
+    """Downloads count against the same limits as uploads."""
+
+    def __init__(self, downloader: Downloader, call: Call) -> None:
+        self._downloader = downloader
+        self._call = call
+
+    async def fetch(self, url: str) -> bytes:
+        data = await self._downloader.fetch(url)
+        try:
+            self._call.hold(len(data))
+        except (TooLargeError, OverloadedError) as error:
+            raise DownloadError("too_many_bytes", str(error)) from None
+        return data
+
+
+def same(given: str, secret: str) -> bool:
+    """Compare in a time that tells nothing of the secret."""
+    return hmac.compare_digest(given.encode(errors="replace"), secret.encode())
+
+
+def notes_of(learned: Learned) -> list[str]:
+    crawl = learned.crawl
+    failures = (f"{name} failed: {engine.error}" for name, engine in crawl.engines.items() if engine.error)
+    return [*failures, *crawl.plan.notes, *crawl.notes]

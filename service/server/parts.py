@@ -1,0 +1,98 @@
+"""Part detectors behind the server. Their libraries are slow to import, so the first call that needs them does it."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from ...corpus.records import Version
+from ...corpus.store import Store
+from ...errors import NotFoundError
+from ...features.decode import UnreadableImageError
+from ..ranking import CancelledCallError, Failed, ImageInput, Stored
+from ..reranker import Reranker
+from .jobs import Report
+
+if TYPE_CHECKING:
+    from ..detectors import Detectors, RoundReport
+
+Box = tuple[float, float, float, float]
+
+
+class Part(msgspec.Struct, frozen=True):
+    """`bbox` is x, y, width and height."""
+
+    detector: str
+    bbox: Box
+    score: float
+
+
+class Found(msgspec.Struct, frozen=True):
+    parts: list[Part] = []
+    error: str | None = None
+
+
+class PartFinder:
+    """`find` and `train` block."""
+
+    def __init__(self, reranker: Reranker) -> None:
+        self._reranker = reranker
+        self._cores = threading.Semaphore(reranker.encoders.settings.cores)  # bounds the decoded images of all calls
+
+    def names(self) -> list[str]:
+        return [found.name for found in self._store.detectors.all_current()] if self._reranker.store else []
+
+    def check(self, names: Sequence[str]) -> list[str]:
+        """Each detector's own name, once."""
+        known: dict[str, None] = {}
+        for name in dict.fromkeys(names):
+            current = self._store.detectors.current(name)
+            if current is None:
+                raise NotFoundError(f"There is no detector named {name!r}. `bagrank detector train` makes one.")
+            known[current.name] = None
+        return list(known)
+
+    def find(
+        self, names: Sequence[str], images: Sequence[ImageInput], weak: bool, cancel: threading.Event
+    ) -> list[Found]:
+        from ...detector.photo import in_parallel
+
+        detectors = self._detectors
+
+        def find_in(image: ImageInput) -> Found:
+            with self._cores:
+                if cancel.is_set():
+                    raise CancelledCallError("The call was cancelled.")
+                data = self._store.image_bytes([image.id])[0] if isinstance(image, Stored) else image
+                if not isinstance(data, bytes):
+                    return Found(error=data.reason if isinstance(data, Failed) else "the store has no such image file")
+                try:
+                    found = [(name, one) for name in names for one in detectors.detect(name, data, weak)]
+                except UnreadableImageError as error:
+                    return Found(error=str(error))
+            return Found([Part(name, one.bbox, one.score) for name, one in found])
+
+        return in_parallel(find_in, images)
+
+    def train(self, name: str, keyword: str, boxes: Mapping[str, Sequence[Box]], report: Report) -> Version:
+        from ..detectors import Job
+
+        def on_round(finished: "RoundReport") -> None:
+            stage = f"Round {finished.number}" if finished.number else "Your boxes"
+            report(stage, finished.added, finished.total, finished.montage)
+
+        return self._detectors.train_from_boxes(Job(name, on_round=on_round, progress=report), keyword, boxes)
+
+    @property
+    def _store(self) -> Store:
+        if self._reranker.store is None:
+            raise NotFoundError("This server has a folder of models and no detectors. Serve a store for those.")
+        return self._reranker.store
+
+    @cached_property
+    def _detectors(self) -> "Detectors":
+        from ..detectors import Detectors
+
+        return Detectors(self._store, self._reranker.encoders, self._reranker)

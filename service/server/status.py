@@ -1,0 +1,61 @@
+"""The errors that only a server has, and the status that each error gets on each front."""
+
+import logging
+from typing import NamedTuple
+
+from grpc import StatusCode
+
+from ...errors import BagrankError, InvalidInputError, NotFoundError
+from ..ranking import CancelledCallError
+
+MAX_DETAIL_BYTES = 2000  # gRPC drops a status over 8 KiB, and escapes may triple it
+
+log = logging.getLogger("bagrank")
+
+
+class UnauthenticatedError(BagrankError):
+    """The API key is missing or wrong."""
+
+
+class ForbiddenError(BagrankError):
+    """The request comes from another site, or names another host."""
+
+
+class TooLargeError(InvalidInputError):
+    """The call is over the limit on its bytes."""
+
+
+class OverloadedError(BagrankError):
+    """The server is full. The same call may succeed later."""
+
+
+class StoppingError(BagrankError):
+    """The server is shutting down."""
+
+
+class Status(NamedTuple):
+    grpc: StatusCode
+    http: int
+    detail: str
+
+
+_STATUSES = (
+    (TooLargeError, StatusCode.INVALID_ARGUMENT, 413),
+    (InvalidInputError, StatusCode.INVALID_ARGUMENT, 400),
+    (NotFoundError, StatusCode.NOT_FOUND, 404),
+    (UnauthenticatedError, StatusCode.UNAUTHENTICATED, 401),
+    (ForbiddenError, StatusCode.PERMISSION_DENIED, 403),
+    (OverloadedError, StatusCode.RESOURCE_EXHAUSTED, 429),
+    (StoppingError, StatusCode.UNAVAILABLE, 503),
+    (CancelledCallError, StatusCode.DEADLINE_EXCEEDED, 504),
+    (BagrankError, StatusCode.FAILED_PRECONDITION, 409),
+)
+
+
+def status_of(error: Exception) -> Status:
+    """Any error but ours is a fault in the server: it is logged, and the caller learns nothing of it."""
+    for kind, code, http in _STATUSES:
+        if isinstance(error, kind):
+            return Status(code, http, str(error).encode(errors="replace")[:MAX_DETAIL_BYTES].decode(errors="ignore"))
+    log.error("unexpected error", exc_info=error)
+    return Status(StatusCode.INTERNAL, 500, "The server failed. Its log has the cause.")
