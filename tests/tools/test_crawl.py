@@ -111,18 +111,50 @@ def test_the_same_command_resumes_and_downloads_nothing_twice(bagrank, web, own_
 
 
 def serve_crawl(web, data, keyword, rivals):
-    """A simulated crawl, a bag for each language, with a third of the URLs broken. Returns the relevant URLs."""
+    """A simulated crawl as a page for each language, with a third of the URLs broken. Returns the relevant URLs.
+
+    A page has 6 relevant images and 14 unrelated ones, and gains 10 of the `rivals` if there are any.
+    """
     chance = random.Random(keyword)
-    relevant = {data / path for paths in [json.loads((data / "crawls/relevant.json").read_text())] for path in paths}
+    relevant = {data / path for path in json.loads((data / "crawls" / "relevant.json").read_text())}
+    bags = sorted((data / "crawls" / "simulated" / keyword).iterdir())
     names, wanted = {}, set()
-    others = iter(rivals)
-    for language, bag in zip(LANGUAGES, sorted((data / "crawls/simulated" / keyword).iterdir()), strict=True):
-        files = sorted(bag.iterdir()) + [file for _, file in zip(range(10), others, strict=False)]
+    for number, (language, bag) in enumerate(zip(LANGUAGES, bags, strict=True)):
+        files = sorted(bag.iterdir()) + rivals[10 * number : 10 * number + 10]
         urls = web.add_images(file.read_bytes() for file in files)
         wanted |= {url for url, file in zip(urls, files, strict=True) if file in relevant}
-        urls += [web.add_broken(BROKEN[number % len(BROKEN)]) for number in range(len(urls) // 2)]
+        urls += [web.add_broken(BROKEN[place % len(BROKEN)]) for place in range(len(urls) // 2)]
         chance.shuffle(urls)
-        names[language] = keyword if language == "en" else f"{keyword} in {language}"
+        names[language] = keyword.replace("-", " ") if language == "en" else f"{keyword} in {language}"
         web.results["commons", names[language]] = urls
     web.add_item("Q1", "a thing", **names)
     return wanted
+
+
+SIMULATED = ("wrist-watch", "airplane", "car-rear", "face", "guitar", "leopard", "motorbike")
+EVERY_SEARCH = [(keyword, outnumbered) for keyword in SIMULATED for outnumbered in (True, False)]
+
+
+@pytest.mark.parametrize(("keyword", "outnumbered"), EVERY_SEARCH[: None if os.environ.get("BAGRANK_TEST_LONG") else 1])
+def test_the_top_of_a_search_is_all_relevant(bagrank, web, data, keyword, outnumbered):
+    rival = SIMULATED[(SIMULATED.index(keyword) + 3) % len(SIMULATED)].replace("guitar", "leopard")  # too few guitars
+    rivals = sorted((data / "caltech7" / rival).iterdir())[:60] if outnumbered else []
+    assert len(rivals) == 60 * outnumbered
+    relevant = serve_crawl(web, data, keyword, rivals)
+    env = web.env | {"BAGRANK_DOWNLOAD_SECONDS": "3"}
+    found = bagrank("search", keyword.replace("-", " "), "--top", 15, "--json", env=env).json
+    assert found["method"] == "model"
+    assert [result["source"] in relevant for result in found["results"]] == [True] * 15
+
+
+def test_a_search_writes_a_gallery_with_credits_and_is_not_trained_twice(bagrank, web, tmp_path, own_store):
+    web.results["commons", "colours"] = pictures(web, 0, 12)
+    web.results["searxng", "colours"] = pictures(web, 20, 2)
+    options = ("--term", "en=colours", "--engine", "commons,searxng")
+    first = bagrank("search", "colours", *options, "--html", tmp_path / "page.html", "--json", env=web.env).json
+    page = (tmp_path / "page.html").read_text()
+    assert "A &amp; B" in page and "CC BY-SA 4.0" in page and "<b>colours" not in page
+    assert sorted(result["index"] for result in first["results"]) == list(range(14))
+    web.log.clear()
+    assert first["results"][0]["source"] in bagrank("search", "Colours", *options, "--top", 1, env=web.env).stdout
+    assert web.log == [] and len(Store.open(own_store).models.versions("colours")) == 1

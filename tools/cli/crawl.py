@@ -1,6 +1,7 @@
 """Commands that ask the search engines."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,6 +9,7 @@ import typer
 
 from ...corpus.settings import CrawlSettings
 from ...errors import BagrankError, InvalidInputError
+from ...service.ranking import Stored
 from ...settings import load
 from .common import (
     AllowHostOption,
@@ -21,6 +23,7 @@ from .common import (
     stdout,
 )
 from .datasets import EncodeOption, KeepOption, MaxSideOption, NegativeOption, RayOption, summary
+from .rank import local_reranker, report_ranking
 
 if TYPE_CHECKING:
     from ...corpus.crawl import CrawlReport, Estimate
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 SHOWN_SENSES = 5
+SHOWN_RESULTS = 20
 
 EngineOption = Annotated[
     list[str] | None,
@@ -57,7 +61,9 @@ LimitOption = Annotated[
 @app.command()
 def search(
     keyword: str,
-    top: Annotated[int, typer.Option(min=1, metavar="N", help="How many results to show.")] = 20,
+    top: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="How many results to show. Default: 20, or all with --json.")
+    ] = None,
     html: HtmlOption = None,
     engine: EngineOption = None,
     language: LanguageOption = None,
@@ -74,15 +80,13 @@ def search(
     """Translate a keyword, ask the engines, download, train, and show the results reranked."""
     import asyncio
 
-    from ...features.encoders import Encoders
     from ...service.learn import Learner, rank_stored
-    from ...service.reranker import Reranker
 
     settings = load(CrawlSettings, allow_hosts=allow_host, max_side=max_side)
     options = {"sense": sense, "keyword_language": keyword_language, "pages": pages, "limit": limit}
     (request,) = _requests([keyword], engine, language, term, **options)
     opened, printer = open_store(store), _Printer(details=True, results_on_stdout=False)
-    reranker = Reranker(opened, Encoders())
+    reranker = local_reranker(store)
 
     async def learn() -> "Learned":
         async with Learner(opened, reranker, settings) as learner:
@@ -91,7 +95,9 @@ def search(
 
     printer.finished(asyncio.run(learn()).crawl)
     ranked = rank_stored(opened, reranker, keyword)
-    raise NotImplementedError
+    shown = top or (None if as_json else SHOWN_RESULTS)
+    readers = [partial(reranker.pictures.read, Stored(image.id)) for image in ranked.images]
+    report_ranking(ranked.ranking, [image.provenance for image in ranked.images], readers, shown, html, as_json)
 
 
 @app.command()
