@@ -1,4 +1,4 @@
-"""Naive Bayes tables, adjusted by boosting. Samples are uint8 codes, (n_features, n_samples); tables are (n_features, BINS).
+"""Naive Bayes tables, adjusted by boosting. Codes are uint8 (n_features, n_samples); tables are (n_features, BINS).
 
 A sample's score is the sum of its codes' entries. Boosting lowers the exponential loss
 `mean(exp(-score of positives)) + mean(exp(score of negatives))` by adding into the same tables.
@@ -9,18 +9,22 @@ from numba import njit
 
 from .wavelet import BINS
 
-CAP = 0.995
 _PRIOR = 1 / BINS  # added to every bin's share, so that rare codes say little
-_NEGLIGIBLE = 0.05  # a sample that weighs under this share of the mean is left out of a round's histograms
+_NEGLIGIBLE = 0.1  # a sample that weighs under this share of the mean is left out of a round's histograms
+_DAMPING = 0.7
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True, fastmath=True)
 def score(tables: np.ndarray, codes: np.ndarray) -> np.ndarray:
     scores = np.zeros(codes.shape[1], np.float32)
-    for feature in range(len(tables)):
-        table, row = tables[feature], codes[feature]
-        for sample in range(len(row)):
-            scores[sample] += table[row[sample]]
+    whole = len(tables) // 4 * 4
+    for first in range(0, whole, 4):  # four features a pass are twice as fast
+        p, q, r, s = tables[first], tables[first + 1], tables[first + 2], tables[first + 3]
+        a, b, c, d = codes[first], codes[first + 1], codes[first + 2], codes[first + 3]
+        for sample in range(len(scores)):
+            scores[sample] += p[a[sample]] + q[b[sample]] + r[c[sample]] + s[d[sample]]
+    for feature in range(whole, len(tables)):
+        scores += tables[feature][codes[feature]]
     return scores
 
 
@@ -28,12 +32,18 @@ def score(tables: np.ndarray, codes: np.ndarray) -> np.ndarray:
 def _histograms(codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
     used = np.flatnonzero(weights > _NEGLIGIBLE * weights.mean()).astype(np.uint32)
     shares = (weights[used] / weights[used].sum()).astype(np.float32)
-    counts = np.zeros((len(codes), BINS), np.float32)
-    for feature in range(len(codes)):
-        count, row = counts[feature], codes[feature]
+    counts = np.zeros((len(codes) + 3, BINS), np.float32)
+    last = len(codes) - 1
+    for first in range(0, len(codes), 4):
+        p, q, r, s = counts[first], counts[first + 1], counts[first + 2], counts[first + 3]
+        a, b, c, d = codes[first], codes[min(first + 1, last)], codes[min(first + 2, last)], codes[min(first + 3, last)]
         for index in range(len(used)):
-            count[row[used[index]]] += shares[index]
-    return counts
+            sample, share = used[index], shares[index]
+            p[a[sample]] += share
+            q[b[sample]] += share
+            r[c[sample]] += share
+            s[d[sample]] += share
+    return counts[: len(codes)]
 
 
 def _log_ratios(part: np.ndarray, clutter: np.ndarray) -> np.ndarray:
@@ -43,7 +53,7 @@ def _log_ratios(part: np.ndarray, clutter: np.ndarray) -> np.ndarray:
 def _weights(margins: np.ndarray) -> np.ndarray:
     """The loss's weights, capped so that one wrong label can't take over."""
     weights = np.exp(margins.min() - margins)
-    return np.minimum(weights, np.quantile(weights, CAP))
+    return np.minimum(weights, np.quantile(weights, 0.995))
 
 
 def held_out_loss(positives: np.ndarray, folds: np.ndarray, negatives: np.ndarray) -> np.ndarray:
@@ -72,22 +82,20 @@ def boost(positives: np.ndarray, negatives: np.ndarray, rounds: int) -> np.ndarr
     return tables
 
 
-STEP = 0.5
-
-
 def _newton_step(part: np.ndarray, part_weights: np.ndarray, clutter: np.ndarray, clutter_weights: np.ndarray) -> float:
-    """A damped step on the logarithm of the loss: the gap between the classes' means over the sum of their variances."""
+    """A damped step on the loss's logarithm: the gap between the classes' means over the sum of their variances."""
     gap, variance = 0.0, 1e-6
     for gains, weights in ((part, part_weights), (-clutter, clutter_weights)):
         mean = np.average(gains, weights=weights)
         gap += mean
         variance += np.average((gains - mean) ** 2, weights=weights)
-    return float(STEP * gap / variance)
+    return float(_DAMPING * gap / variance)
 
 
-def select(positives: np.ndarray, negatives: np.ndarray, count: int, per_round: int = 4) -> np.ndarray:
+def select(positives: np.ndarray, negatives: np.ndarray, count: int) -> np.ndarray:
     """Features that complement each other, chosen greedily as in confidence-rated AdaBoost."""
     chosen: list[int] = []
+    per_round = count // 8
     part, clutter = np.zeros(positives.shape[1], np.float32), np.zeros(negatives.shape[1], np.float32)
     while len(chosen) < min(count, len(positives)):
         shares = _histograms(positives, _weights(part)), _histograms(negatives, _weights(-clutter))

@@ -1,6 +1,9 @@
 """Geometry of boxes. A box is a row (x, y, width, height); a detection has its score as a fifth column."""
 
 import numpy as np
+from numba import njit
+
+MAX_DETECTIONS = 100  # in one image
 
 
 def as_boxes(rows: object) -> np.ndarray:
@@ -48,21 +51,39 @@ def centred_in(boxes: np.ndarray, regions: np.ndarray) -> np.ndarray:
     return (offsets <= regions[:, 2:4] / 2).all(axis=2).any(axis=1)
 
 
-def suppress(detections: np.ndarray, softness: float, support: float = 0.0, limit: int = 20) -> np.ndarray:
+def suppress(detections: np.ndarray, softness: float, support: float = 0.0) -> np.ndarray:
     """Non-maximum suppression, best first.
 
-    Each survivor's box is the mean of the boxes that agree with it, which places it between the scan's steps.
-    A box that scores `softness` less than the survivor weighs 1/e as much. With `support`, the survivor gains that
-    many times the logarithm of the total weight.
+    Each survivor's box is the mean of the boxes that agree with it, which places it between the scan's steps. A box
+    that scores `softness` less than the survivor weighs 1/e as much, and the survivor's score gains `support` times
+    the logarithm of the total weight.
     """
-    left = detections[np.argsort(-detections[:, 4], kind="stable")]
-    areas = left[:, 2] * left[:, 3]
-    kept = []
-    while len(left) and len(kept) < limit:
-        shared = intersections(left[:1], left)[0]
-        overlap = shared / (areas[0] + areas - shared)
-        weights = np.exp((left[:, 4] - left[0, 4]) / softness) * (overlap > 0.45)
-        kept.append([*(weights @ left[:, :4] / weights.sum()), left[0, 4] + support * np.log(weights.sum())])
-        apart = (overlap < 0.25) & (shared < 0.6 * np.minimum(areas[0], areas))
-        left, areas = left[apart], areas[apart]
-    return np.array(kept).reshape(-1, 5)
+    kept = _suppress(detections[np.argsort(-detections[:, 4], kind="stable")], softness, support)
+    return kept[np.argsort(-kept[:, 4], kind="stable")]
+
+
+@njit(cache=True, nogil=True)
+def _suppress(ranked: np.ndarray, softness: float, support: float) -> np.ndarray:
+    kept, count = np.zeros((MAX_DETECTIONS, 5)), 0
+    alive = np.ones(len(ranked), np.bool_)
+    for best in range(len(ranked)):
+        if not alive[best] or count == MAX_DETECTIONS:
+            continue
+        x, y, width, height, score = ranked[best]
+        total = 0.0
+        for other in range(best, len(ranked)):
+            box = ranked[other]
+            across = min(x + width, box[0] + box[2]) - max(x, box[0])
+            down = min(y + height, box[1] + box[3]) - max(y, box[1])
+            if alive[other] and across > 0 and down > 0:
+                overlap = across * down / (width * height + box[2] * box[3] - across * down)
+                alive[other] = overlap < 0.25 and across * down < 0.6 * min(width * height, box[2] * box[3])
+                if overlap > 0.45:
+                    weight = np.exp((box[4] - score) / softness)
+                    total += weight
+                    for column in range(4):
+                        kept[count, column] += weight * box[column]
+        kept[count] /= total
+        kept[count, 4] = score + support * np.log(total)
+        count += 1
+    return kept[:count]

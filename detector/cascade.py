@@ -14,11 +14,8 @@ from .photo import Photo, Shape, resize
 from .wavelet import CELL, GROUP_REACH, encode
 
 SCALE_STEP = 2 ** (1 / 4)
-SIDE = 15
-CTX = 0.6
-SM = 0.85
-SOFT = 0.1
-SUP = 0.1
+FEATURES_A_PASS = 8  # over the windows, so that their tables stay in the nearest cache; a stage has a multiple of it
+_CONTEXT = 0.6  # on each side of the box, as a share of its side
 
 
 @dataclass(frozen=True)
@@ -33,10 +30,12 @@ class Window:
 
     @classmethod
     def for_shape(cls, shape: Shape) -> "Window":
-        smallest = SM * min(shape.smallest, 0.75 * shape.typical)
-        side = float(np.clip(smallest * 250, SIDE, 28))  # large parts have a small pyramid, and can afford more detail
+        smallest = 0.85 * min(shape.smallest, 0.75 * shape.typical)
+        side = float(np.clip(smallest * 250, 15, 28))  # large parts have a small pyramid, and can afford more detail
         width, height = shape.extent(side).tolist()
-        rows, columns = (max(round((length + 2 * CTX * side) / CELL), GROUP_REACH + 2) for length in (height, width))
+        rows, columns = (
+            max(round((length + 2 * _CONTEXT * side) / CELL), GROUP_REACH + 2) for length in (height, width)
+        )
         return cls(rows, columns, width, height, max(smallest, side / 1000))
 
     @property
@@ -45,7 +44,7 @@ class Window:
 
 
 class Stage(NamedTuple):
-    """Features are rows (group, row, column) in the window. A window goes on if its tables' sum reaches the threshold."""
+    """Features are rows (group, row, column) in the window. A window goes on if its sum reaches the threshold."""
 
     features: np.ndarray
     tables: np.ndarray
@@ -59,16 +58,16 @@ class Level(NamedTuple):
     zoom: np.ndarray  # the level's pixels to one of the photo's, in x and y
     padding: np.ndarray
 
-    def offsets(self, features: np.ndarray) -> np.ndarray:
+    def windows(self, window: Window) -> np.ndarray:
         _, rows, columns = self.codes.shape
-        return (features @ (rows * columns, columns, 1)).astype(np.uint64)
+        return all_windows(rows, columns, window.rows, window.columns)
 
     def boxes(self, window: Window, starts: np.ndarray) -> np.ndarray:
         corners = np.column_stack(np.divmod(starts, self.codes.shape[2])[::-1]) * CELL - self.padding
         return from_centres((corners + window.centre) / self.zoom, (window.box_width, window.box_height) / self.zoom)
 
 
-def pyramid(photo: Photo, window: Window, groups: np.ndarray, zoom: float = 1.0) -> Iterator[Level]:
+def pyramid(photo: Photo, window: Window, zoom: float = 1.0) -> Iterator[Level]:
     """Levels from the smallest part to one that fills the photo. They are padded, so a box may cross the edge."""
     scale = zoom * math.sqrt(window.box_width * window.box_height) / (window.smallest * photo.unit)
     padding = np.ceil(window.centre - 0.4 * np.array([window.box_width, window.box_height])).astype(int)
@@ -78,8 +77,8 @@ def pyramid(photo: Photo, window: Window, groups: np.ndarray, zoom: float = 1.0)
         width, height = math.ceil(photo.width * scale), math.ceil(photo.height * scale)
         if width < 0.7 * source.shape[1]:  # halving the source is the quick way to keep aliasing down
             source = resize(source, width, height)
-        padded = cv2.copyMakeBorder(resize(source, width, height), y, y, x, x, cv2.BORDER_REPLICATE)
-        yield Level(encode(padded, groups), np.array([width / photo.width, height / photo.height]), padding)
+        padded = cv2.copyMakeBorder(resize(source, width, height), y, y, x, x + width % CELL, cv2.BORDER_REPLICATE)
+        yield Level(encode(padded), np.array([width / photo.width, height / photo.height]), padding)
         scale /= SCALE_STEP
 
 
@@ -93,26 +92,31 @@ def all_windows(rows: int, columns: int, window_rows: int, window_columns: int) 
     return starts.ravel()
 
 
+@njit(cache=True, nogil=True)
+def offsets(codes: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """Where each feature is in the flat codes, from a window's start."""
+    return ((features[:, 0] * codes.shape[1] + features[:, 1]) * codes.shape[2] + features[:, 2]).astype(np.uint64)
+
+
 @njit(cache=True, nogil=True, fastmath=True)
-def _sums(codes: np.ndarray, offsets: np.ndarray, tables: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """Four features a pass: their tables stay in the nearest cache, and the sums are touched less."""
-    sums = np.zeros(len(starts), np.float32)
-    for first in range(0, len(offsets), 4):
-        a, b, c, d = (
-            codes[offsets[first] :],
-            codes[offsets[first + 1] :],
-            codes[offsets[first + 2] :],
-            codes[offsets[first + 3] :],
-        )
-        p, q, r, s = tables[first], tables[first + 1], tables[first + 2], tables[first + 3]
+def sift(
+    codes: np.ndarray, starts: np.ndarray, features: np.ndarray, tables: np.ndarray, threshold: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The windows that pass a stage, and their scores."""
+    flat, at, sums = codes.ravel(), offsets(codes, features), np.zeros(len(starts), np.float32)
+    for first in range(0, len(at) if len(starts) else 0, FEATURES_A_PASS):
         for index in range(len(starts)):
-            at = starts[index]
-            sums[index] += p[a[at]] + q[b[at]] + r[c[at]] + s[d[at]]
-    return sums
-
-
-def stage_scores(level: Level, stage: Stage, starts: np.ndarray) -> np.ndarray:
-    return _sums(level.codes.ravel(), level.offsets(stage.features), stage.tables, starts)
+            start, total = np.uint64(starts[index]), sums[index]
+            for step in range(FEATURES_A_PASS):
+                feature = np.uint64(first + step)
+                total += tables[feature, flat[start + at[feature]]]
+            sums[index] = total
+    passed, count = np.empty_like(starts), 0
+    for index in range(len(starts)):
+        total = sums[index]
+        passed[count], sums[count] = starts[index], total
+        count += total >= threshold
+    return passed[:count].copy(), sums[:count].copy()
 
 
 @dataclass(frozen=True)
@@ -120,18 +124,14 @@ class WaveletDetector:
     """The last stage gives the score: about 1 for a typical training part, and 0 for the hardest clutter."""
 
     window: Window
-    groups: np.ndarray
     stages: Sequence[Stage]
 
     def detect(self, photo: Photo, zoom: float = 1.0) -> np.ndarray:
         found = [np.empty((0, 5))]
-        for level in pyramid(photo, self.window, self.groups, zoom):
-            starts = all_windows(*level.codes.shape[1:], self.window.rows, self.window.columns)
-            scores = np.empty(0)
+        for level in pyramid(photo, self.window, zoom):
+            starts, scores = level.windows(self.window), np.empty(0)
             for stage in self.stages:
-                scores = stage_scores(level, stage, starts)
-                passed = np.flatnonzero(scores >= stage.threshold)
-                starts, scores = starts[passed], scores[passed]
+                starts, scores = sift(level.codes, starts, *stage)
             if len(starts):
                 found.append(np.column_stack([level.boxes(self.window, starts), scores]))
-        return suppress(np.vstack(found), softness=SOFT, support=SUP)
+        return suppress(np.vstack(found), softness=0.1, support=0.1)

@@ -39,7 +39,7 @@ def discover(photos: Sequence[Photo], encoder: TokenEncoder, progress: Progress 
     maps = in_parallel(
         lambda photo: photo.tokens(encoder, GRID), photos, lambda done: progress("Encoding", done, len(photos))
     )
-    tokens = np.vstack([found.reshape(-1, found.shape[2]) for found in maps])
+    tokens = np.vstack([found.reshape(-1, found.shape[2]) for found in maps], dtype=np.float32)
     tokens = PCA(48, svd_solver="covariance_eigh").fit(_sample(tokens)).transform(tokens)
     tokens /= np.linalg.norm(tokens, axis=1, keepdims=True) + 1e-9
     shapes = [found.shape[:2] for found in maps]

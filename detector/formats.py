@@ -30,7 +30,7 @@ class Mark:
 
 @dataclass(frozen=True)
 class Entry:
-    """What `file` says of one image. `names` are its possible paths, and `size` is the frame of the marks, if stated."""
+    """What `file` says of one image. `names` are its possible paths, and `size` is the marks' frame, if stated."""
 
     file: Path
     names: Sequence[str]

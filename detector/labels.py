@@ -66,7 +66,7 @@ def check_boxes(boxes: np.ndarray, width: float, height: float, where: str) -> N
 
 
 def upright_angles(images: Sequence[LabelledImage]) -> list[np.ndarray]:
-    """How far each part is turned from the labels' mean pose, by a least-squares fit of its landmarks; 0 without any."""
+    """How far each part is turned from the mean pose, by a least-squares fit of its landmarks; 0 without any."""
     shapes = [points for image in images for points in image.landmarks]
     names = sorted({name for points in shapes for name in points})
     table = np.zeros((len(shapes), len(names)), complex)
@@ -240,7 +240,7 @@ class _ImageFinder:
             if not entry.fractions and os.path.isfile(home / relative):  # noqa: PTH113 (never raises)
                 return Path(os.path.normpath(home / relative))
             base = PureWindowsPath(name).name.casefold()
-            for folder in [*(folder / relative.parent for folder in folders), *folders]:
+            for folder in [*(folder / relative.parent for folder in folders), home / relative.parent.name, *folders]:
                 if found := self._listing(folder).get(base) or self._listing(folder).get(unquote(base)):
                     return Path(os.path.normpath(found))
         return None

@@ -18,12 +18,10 @@ THRESHOLD = 0.5
 MAX_ZOOM = 3.0
 _FORMAT = 1
 _SCORE_UNIT = 0.12  # of raw score, for one unit of the logistic function
-BOXW = 1.0
-FLOOR = 0.0
 
 
 def fuse(wavelet: np.ndarray, tokens: np.ndarray, weight: float) -> np.ndarray:
-    """Average the two detectors' scores and boxes, `weight` going to the wavelets. What one did not see, it scores 0."""
+    """Average two detectors' scores and boxes, `weight` going to the wavelets. What one did not see, it scores 0."""
     overlap = overlaps(tokens, wavelet)
     rows = [
         np.column_stack([found[:, :4], share * found[:, 4]])
@@ -31,8 +29,9 @@ def fuse(wavelet: np.ndarray, tokens: np.ndarray, weight: float) -> np.ndarray:
     ]
     for first, second in np.argwhere((overlap > 0.25) & (wavelet[:, 4] > 0) & (tokens[:, 4, None] > 0)):
         shares = np.array([(1 - weight) * tokens[first, 4], weight * wavelet[second, 4]])
-        mix = shares * (1, BOXW)
-        rows.append(np.append(mix @ np.array([tokens[first, :4], wavelet[second, :4]]) / mix.sum(), shares.sum())[None])
+        rows.append(
+            np.append(shares @ np.array([tokens[first, :4], wavelet[second, :4]]) / shares.sum(), shares.sum())[None]
+        )
     return suppress(np.vstack(rows), softness=1e-3)
 
 
@@ -92,7 +91,6 @@ class PartDetector:
         wavelet, tokens = self.ensemble.wavelet, self.ensemble.tokens
         arrays = {"projection": tokens.projection, "heads": tokens.heads} if tokens else {}
         if wavelet:
-            arrays["groups"] = wavelet.groups
             for number, stage in enumerate(wavelet.stages):
                 arrays |= {f"features.{number}": stage.features, f"tables.{number}": stage.tables}
         header = _Header(
@@ -114,7 +112,7 @@ class PartDetector:
             Stage(arrays[f"features.{number}"], arrays[f"tables.{number}"], threshold)
             for number, threshold in enumerate(header.stage_thresholds)
         ]
-        wavelet = header.window and WaveletDetector(header.window, arrays["groups"], stages)
+        wavelet = header.window and WaveletDetector(header.window, stages)
         tokens = header.shape and TokenDetector(
             encoder, header.shape, header.grid, arrays["projection"], arrays["heads"]
         )

@@ -10,6 +10,7 @@ from typing import Protocol, TypeVar
 import cv2
 import numpy as np
 from joblib import cpu_count
+from threadpoolctl import threadpool_limits
 
 from ..features.decode import decode, inspect
 from .boxes import as_boxes, sides
@@ -33,9 +34,10 @@ def in_parallel(
     results: list[R] = []
     pool = ThreadPoolExecutor(cpu_count())
     try:
-        for result in pool.map(function, items):
-            results.append(result)
-            count(len(results))
+        with threadpool_limits(1, "blas"):
+            for result in pool.map(function, items):
+                results.append(result)
+                count(len(results))
     finally:
         pool.shutdown(cancel_futures=True)
     return results
@@ -73,7 +75,7 @@ class Photo:
         return cv2.cvtColor(self.pixels, cv2.COLOR_RGB2GRAY)
 
     def tokens(self, encoder: TokenEncoder, grid: int, mirrored: bool = False) -> np.ndarray:
-        """About `grid` squared patch tokens of unit length, (rows, columns, D). They are computed once."""
+        """About `grid` squared patch tokens of unit length, as float16 (rows, columns, D). Computed once."""
         if (grid, mirrored) not in self._tokens:
             columns, rows = (
                 min(max(round(side * grid / self.unit), 1), 4 * grid) for side in (self.width, self.height)
@@ -81,7 +83,7 @@ class Photo:
             pixels = resize(self.pixels, columns * PATCH, rows * PATCH)
             tokens = encoder.tokens(np.ascontiguousarray(pixels[None, :, :: -1 if mirrored else 1]))[1][0]
             self._tokens[grid, mirrored] = (tokens / np.linalg.norm(tokens, axis=2, keepdims=True)).astype(np.float16)
-        return self._tokens[grid, mirrored].astype(np.float32)
+        return self._tokens[grid, mirrored]
 
 
 def crop(pixels: np.ndarray, box: np.ndarray, size: tuple[int, int], context: float = 1.0) -> np.ndarray:

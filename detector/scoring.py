@@ -71,4 +71,4 @@ class Curve:
     def best_threshold(self) -> float:
         """The cut with the highest F1, midway between the scores on its two sides."""
         last = int(np.argmax(np.cumsum(self.right) / (np.arange(1, len(self.right) + 1) + self.n_parts)))
-        return float(self.scores[last : last + 2].mean())
+        return float(np.append(self.scores, 0)[last : last + 2].mean())

@@ -13,15 +13,13 @@ from .selection import Costs, Part
 D = TypeVar("D", bound=Detector)
 
 FIRST_ROUND = 20  # parts; after that a round may double the training set
-GROW = 1.0
-FRAC = 0.6
-THR = 1.0
-IGN = 1.0
+_BELIEVED = 0.6  # the most that a round takes of its candidates, so that the metric always has a say
+_CANDIDATE, _DOUBTFUL = 0.85, 0.8  # of the bars, which are strict because half the labels set them
 
 
 @dataclass(frozen=True)
 class Bars:
-    """A detection that reaches `threshold` may be added. One that reaches `certain` is never taken for clutter."""
+    """Scores from cross-validation: the best cut, and the one from which a detection is most likely a part."""
 
     threshold: float
     certain: float
@@ -45,10 +43,11 @@ def self_train(
     costs: Costs,
     bars: Bars,
 ) -> Iterator[Round[D]]:
-    """Start from `detector`, which was trained on `examples`, and yield rounds until hardly any candidates are left.
+    """Start from `detector`, which was trained on `examples`, and yield rounds.
 
-    A photo offers no more parts than the fullest labelled photo has, and none if it has no detection above the
-    threshold. Parts that were added stay as they are.
+    A photo offers no more candidates than the fullest labelled photo has parts, and none if its detections are weak.
+    Parts that were added stay as they are. The rounds end when the candidates are down to a third of the parts
+    added, since those that every round passed over are wrong too often.
     """
     per_photo = max(len(example.boxes) for example in examples)
     known = [Part(example.photo, box) for example in examples for box in example.boxes]
@@ -59,11 +58,11 @@ def self_train(
             Part(photo, box)
             for photo in pool
             for box in _apart(found[photo], taken[photo])[: per_photo - len(taken[photo])]
-            if box[4] >= bars.threshold * THR
+            if box[4] >= _CANDIDATE * bars.threshold
         ]
-        if len(candidates) <= len(known) // 20:
+        if 3 * len(candidates) <= sum(map(len, taken.values())):
             return
-        count = min(max(FIRST_ROUND, int(GROW * len(known))), int(np.ceil(FRAC * len(candidates))))
+        count = min(max(FIRST_ROUND, len(known)), int(np.ceil(_BELIEVED * len(candidates))))
         added = [candidates[index] for index in np.argsort(costs(candidates, known), kind="stable")[:count]]
         known += added
         for photo, box in added:
@@ -80,5 +79,5 @@ def _apart(detections: np.ndarray, boxes: np.ndarray) -> np.ndarray:
 def _guess(photo: Photo, boxes: np.ndarray, detections: np.ndarray, per_photo: int, bars: Bars) -> Example:
     """The photo's other likely parts are ignored. All else in it is clutter to learn from."""
     others = _apart(detections, boxes)
-    likely = (np.arange(len(others)) < per_photo - len(boxes)) | (others[:, 4] >= IGN * bars.certain)
+    likely = (np.arange(len(others)) < per_photo - len(boxes)) | (others[:, 4] >= _DOUBTFUL * bars.certain)
     return Example(photo, boxes, others[likely, :4], guessed=True)

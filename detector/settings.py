@@ -12,7 +12,7 @@ class TrainingOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """`rounds` and `max_images` are limits: self-training stops by itself, and uses the first unlabelled images."""
 
     method: Method = "combined"
-    metric: Metric = "encoder"
+    metric: Metric = "mse"
     rounds: Annotated[int, msgspec.Meta(ge=0, le=50)] = 6
     max_images: Annotated[int, msgspec.Meta(ge=1, le=2000)] = 300
     mirror: bool = True

@@ -5,37 +5,30 @@ separable, so the scores of all boxes of one size are two matrix products.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import scipy.linalg
 
-from .boxes import centred_in, centres, from_centres, overlaps, sides, suppress
+from .boxes import centred_in, centres, from_centres, overlaps, suppress
 from .photo import Example, Photo, Shape, TokenEncoder, in_parallel
 
 EDGES = np.array([-1, -1 / 2, -1 / 6, 1 / 6, 1 / 2, 1], np.float32)  # of the cells, in box lengths from its centre
 DIMS = 48
-GRIDS = (16, 20, 26)
-LAM = 0.006
-RLAM = 0.08
-WHITE = 0.25
-SHARE = 1.0
-SOFT = 0.2
-MINE = 1
-NEAR = 2400
-LO = 0.2
-HI = 0.8
-REG = 1
-HALF = 0.7
-TOK = 4
-MIRROR = 24
-NEGW = 1.0
+GRIDS = (16, 20, 26)  # tokens along a photo's unit
+MIN_VIEWS = 24  # with fewer labelled photos, mirror images make up the number
+
+# Boxes to train on, over all photos.
+_NEAR_MISSES, _RANDOM_BOXES, _MINED_BOXES = 2400, 1200, 600
+_MINED_PHOTOS = 60
+_NO_FIT, _CLOSE, _FULL_FIT = 0.2, 0.4, 0.8  # overlaps with a part
+_SCORE_PENALTY, _MOVE_PENALTY = 0.006, 0.16
 
 
 def grid_for(shape: Shape) -> int:
     """The coarsest grid on which a small instance spans four tokens a side, or else the finest."""
-    return next((grid for grid in GRIDS if grid * shape.smallest >= TOK), GRIDS[-1])
+    return next((grid for grid in GRIDS if grid * shape.smallest >= 4), GRIDS[-1])
 
 
 def _pooling(middles: np.ndarray, lengths: np.ndarray, tokens: int) -> np.ndarray:
@@ -62,18 +55,19 @@ class TokenMap:
         strips = (down.reshape(-1, rows) @ self.values.reshape(rows, -1)).reshape(*down.shape[:2], columns, dims)
         return (across[:, None] @ strips).reshape(len(boxes), down.shape[1] ** 2 * dims)
 
-    def scan(self, weights: np.ndarray, extents: Sequence[np.ndarray], keep: int) -> np.ndarray:
-        """The `keep` best boxes of each extent, with their scores."""
+    def scan(self, head: np.ndarray, extents: Sequence[np.ndarray], floor: float, keep: int) -> np.ndarray:
+        """Of each extent, up to `keep` boxes that score over `floor`, with their scores. `head` has its bias last."""
         rows, columns, dims = self.values.shape
         cells = len(EDGES) - 1
-        votes = (self.values.reshape(-1, dims) @ weights.reshape(-1, dims).T).reshape(rows, columns, cells, cells)
+        votes = (self.values.reshape(-1, dims) @ head[:-1].reshape(-1, dims).T).reshape(rows, columns, cells, cells)
         votes = votes.transpose(2, 0, 3, 1).reshape(cells * rows, cells * columns)
         token = self.size / (columns, rows)
         found = []
         for extent in extents:
-            (xs, across), (ys, down) = map(_positions, np.round(extent / token, 2), (columns, rows))
-            scores = (down @ votes @ across.T).ravel()
-            best = np.argpartition(-scores, min(keep, len(scores) - 1))[:keep]
+            (xs, across), (ys, down) = map(_positions, extent / token, (columns, rows))
+            scores = (down @ votes @ across.T).ravel() + head[-1]
+            best = np.flatnonzero(scores > floor)
+            best = best[np.argsort(-scores[best])[:keep]]
             middles = np.column_stack([xs[best % len(xs)], ys[best // len(xs)]]) * token
             found.append(np.column_stack([from_centres(middles, extent), scores[best]]))
         return np.vstack(found)
@@ -88,7 +82,7 @@ def _positions(length: float, tokens: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _extents(shape: Shape, photo: Photo, zoom: float = 1.0) -> list[np.ndarray]:
     """Box sizes to scan, somewhat beyond the labels' range. The aspect varies only if the labels' does."""
-    smallest = min(0.75 * shape.smallest, 0.6 * shape.typical) / zoom
+    smallest = min(0.75 * shape.smallest * (shape.smallest / shape.typical) ** 0.4, 0.55 * shape.typical) / zoom
     stretches = np.exp(np.array([-0.6, 0, 0.6]) * shape.aspect_spread) if shape.aspect_spread > 0.1 else [1.0]
     usual = [shape.extent(side * photo.unit) for side in np.exp(np.arange(math.log(smallest), 0.1, 0.2))]
     extents = [extent * (stretch, 1 / stretch) for extent in usual for stretch in stretches]
@@ -96,7 +90,9 @@ def _extents(shape: Shape, photo: Photo, zoom: float = 1.0) -> list[np.ndarray]:
 
 
 def _token_map(tokens: np.ndarray, photo: Photo, projection: np.ndarray) -> TokenMap:
-    return TokenMap(tokens @ projection[:-1] + projection[-1], np.array([photo.width, photo.height], float))
+    return TokenMap(
+        tokens.astype(np.float32) @ projection[:-1] + projection[-1], np.array([photo.width, photo.height], float)
+    )
 
 
 @dataclass(frozen=True)
@@ -114,34 +110,27 @@ class TokenDetector:
 
     def detect(self, photo: Photo, zoom: float = 1.0) -> np.ndarray:
         tokens = _token_map(photo.tokens(self.encoder, round(self.grid * zoom)), photo, self.projection)
-        found = tokens.scan(self.heads[0, :-1], _extents(self.shape, photo, zoom), keep=round(100 * zoom**2))
-        found[:, 4] += self.heads[0, -1]
-        found = suppress(found[found[:, 4] > -0.1], SOFT)
-        for _ in range(REG):
-            moves = HALF * np.clip(tokens.pooled(found) @ self.heads[1:, :-1].T + self.heads[1:, -1], -0.4, 0.4)
-            found[:, :4] = from_centres(
-                centres(found) + moves[:, :2] * found[:, 2:4], found[:, 2:4] * np.exp(moves[:, 2:])
-            )
-        return suppress(found, 1e-3)
+        found = suppress(tokens.scan(self.heads[0], _extents(self.shape, photo, zoom), 0.03, 1000), softness=0.2)
+        moves = np.clip(tokens.pooled(found) @ self.heads[1:, :-1].T + self.heads[1:, -1], -0.35, 0.35)
+        sizes = found[:, 2:4]
+        found[:, :4] = from_centres(centres(found) + moves[:, :2] * sizes, sizes * np.exp(moves[:, 2:]))
+        return suppress(found, softness=1e-3)
 
 
 def _views(
     examples: Sequence[Example], encoder: TokenEncoder, grid: int, mirror: bool
-) -> Iterator[tuple[Example, np.ndarray]]:
-    """Each example with its tokens. The first few labelled ones come mirrored too."""
+) -> list[tuple[Example, np.ndarray]]:
+    """Each example with its tokens, and some of the labelled ones mirrored too."""
     labelled = [example for example in examples if len(example.boxes) and not example.guessed]
-    jobs = [(example, False) for example in examples] + [
-        (example, True) for example in labelled[: max(MIRROR - len(labelled), 0) * mirror]
-    ]
-    for (example, mirrored), tokens in zip(
-        jobs, in_parallel(lambda job: job[0].photo.tokens(encoder, grid, job[1]), jobs), strict=True
-    ):
-        if mirrored:
-            boxes, ignored = example.boxes.copy(), example.ignored.copy()
-            for rows in (boxes, ignored):
-                rows[:, 0] = example.photo.width - rows[:, 0] - rows[:, 2]
-            example = Example(example.photo, boxes, ignored)
-        yield example, tokens
+
+    def flipped(example: Example) -> tuple[Example, np.ndarray]:
+        boxes, ignored = example.boxes.copy(), example.ignored.copy()
+        for rows in (boxes, ignored):
+            rows[:, 0] = example.photo.width - rows[:, 0] - rows[:, 2]
+        return Example(example.photo, boxes, ignored), example.photo.tokens(encoder, grid, mirrored=True)
+
+    plain = in_parallel(lambda example: (example, example.photo.tokens(encoder, grid)), examples)
+    return plain + in_parallel(flipped, labelled[: max(MIN_VIEWS - len(labelled), 0) if mirror else 0])
 
 
 def _projection(views: Sequence[tuple[Example, np.ndarray]], rng: np.random.Generator) -> np.ndarray:
@@ -156,11 +145,11 @@ def _projection(views: Sequence[tuple[Example, np.ndarray]], rng: np.random.Gene
         count = 1 + 3000 // len(views)
         near.append(tokens.reshape(-1, dims)[rng.choice(inside, count if len(inside) else 0)])
         anywhere.append(tokens.reshape(-1, dims)[rng.integers(rows * columns, size=count)])
-    sample = np.vstack(near + anywhere)
+    sample = np.vstack(near + anywhere, dtype=np.float32)
     mean = sample.mean(axis=0)
     variances, axes = np.linalg.eigh((sample - mean).T @ (sample - mean) / len(sample))
     variances = np.maximum(variances[-(DIMS - 1) :], 1e-6)
-    axes = axes[:, -(DIMS - 1) :] * variances**-WHITE / np.sqrt((variances ** (1 - 2 * WHITE)).sum())
+    axes = axes[:, -(DIMS - 1) :] * variances**-0.25 / np.sqrt(np.sqrt(variances).sum())  # half whitened
     projection = np.vstack([axes, -mean @ axes])
     return np.column_stack([projection, np.r_[np.zeros(len(mean)), 0.3]]).astype(np.float32)
 
@@ -184,7 +173,7 @@ def _samples(example: Example, tokens: TokenMap, boxes: np.ndarray) -> tuple[np.
         nearest = example.boxes[overlap.argmax(axis=1)]
         moves = (centres(nearest) - centres(boxes)) / boxes[:, 2:]
         targets[:] = np.column_stack([overlap.max(axis=1), moves, np.log(nearest[:, 2:] / boxes[:, 2:])])
-    known = (targets[:, 0] > 0.4) | ~centred_in(boxes, example.ignored)
+    known = (targets[:, 0] > _CLOSE) | ~centred_in(boxes, example.ignored)
     return tokens.pooled(boxes[known]), targets[known]
 
 
@@ -197,39 +186,35 @@ def _ridge(features: np.ndarray, targets: np.ndarray, penalty: float) -> np.ndar
     return np.vstack([weights, offset - mean @ weights]).T.astype(np.float32)
 
 
+def _fit_score(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    return _ridge(features, np.clip((targets[:, :1] - _NO_FIT) / (_FULL_FIT - _NO_FIT), 0, 1), _SCORE_PENALTY)[0]
+
+
 def train_tokens(
     examples: Sequence[Example], shape: Shape, encoder: TokenEncoder, mirror: bool, seed: int
 ) -> TokenDetector:
     """Ridge regression of the overlap on near misses and random boxes, then again with the false detections."""
     rng = np.random.default_rng(seed)
     grid = grid_for(shape)
-    views = list(_views(examples, encoder, grid, mirror))
+    views = _views(examples, encoder, grid, mirror)
     projection = _projection(views, rng)
     maps = [(example, _token_map(tokens, example.photo, projection)) for example, tokens in views]
-    n_parts = sum(len(example.boxes) for example, _ in maps)
+    per_part = 1 + min(_NEAR_MISSES // sum(len(example.boxes) for example, _ in maps), 150)
     samples = []
     for example, tokens in maps:
-        extents = rng.choice(_extents(shape, example.photo), 1 + 1200 // len(maps))
+        extents = rng.choice(_extents(shape, example.photo), 1 + _RANDOM_BOXES // len(maps))
         anywhere = from_centres(rng.uniform(0, tokens.size, extents.shape), extents)
-        near = _near_misses(example.boxes, 1 + min(NEAR // n_parts, 150), shape, rng)
-        samples.append(_samples(example, tokens, np.vstack([near, anywhere])))
-    for mining in range(MINE + 1):
-        features, targets = map(np.vstack, zip(*samples, strict=True))
-        scorer = _ridge(features, np.clip((targets[:, :1] - LO) / (HI - LO), 0, 1), LAM)
-        for example, tokens in [maps[i] for i in rng.permutation(len(maps))[:60]] if mining < MINE else ():
-            found = tokens.scan(scorer[0, :-1], _extents(shape, example.photo), keep=30)
-            found = found[(overlaps(found, example.boxes) < 0.4).all(axis=1) & (found[:, 4] + scorer[0, -1] > 0.1)]
-            chosen = (
-                rng.choice(
-                    len(found),
-                    min(len(found), 1 + int(NEGW * 600) // min(len(maps), 60)),
-                    replace=False,
-                    p=(lambda p: p / p.sum())(np.exp(8 * found[:, 4])),
-                )
-                if len(found)
-                else []
-            )
-            samples.append(_samples(example, tokens, found[chosen, :4]))
-    close = targets[:, 0] > 0.4
-    heads = np.vstack([scorer, _ridge(features[close], targets[close, 1:], RLAM)])
+        samples.append(
+            _samples(example, tokens, np.vstack([_near_misses(example.boxes, per_part, shape, rng), anywhere]))
+        )
+    head = _fit_score(*map(np.vstack, zip(*samples, strict=True)))
+    mined = [maps[index] for index in rng.permutation(len(maps))[:_MINED_PHOTOS]]
+    for example, tokens in mined:
+        found = tokens.scan(head, _extents(shape, example.photo), 0.1, 30)
+        found = found[(overlaps(found, example.boxes) < _CLOSE).all(axis=1)]
+        drawn = np.argsort(-8 * found[:, 4] - rng.gumbel(size=len(found)))  # at random, but the higher the likelier
+        samples.append(_samples(example, tokens, found[drawn[: 1 + _MINED_BOXES // len(mined)], :4]))
+    features, targets = map(np.vstack, zip(*samples, strict=True))
+    close = targets[:, 0] > _CLOSE
+    heads = np.vstack([_fit_score(features, targets), _ridge(features[close], targets[close, 1:], _MOVE_PENALTY)])
     return TokenDetector(encoder, shape, grid, projection, heads)

@@ -20,9 +20,7 @@ from .settings import TrainingOptions
 from .tokens import grid_for, train_tokens
 
 _UNTESTED = Bars(threshold=0.35, certain=0.45)  # for one labelled photo, which leaves none to hold out
-CW = 0.95
-CT = 0.65
-POW = 4
+_CERTAIN_CASCADE, _CERTAIN = 0.95, 0.65  # shares of a typical part's score: the cascade's clutter comes closer to it
 
 
 class Validation(msgspec.Struct, frozen=True):
@@ -64,8 +62,7 @@ class HeldOut:
         if not curve.right.any():
             return _UNTESTED
         typical = float(np.median(curve.scores[curve.right]))
-        # The cascade's clutter scores closer to its parts than the tokens' does.
-        return Bars(curve.best_threshold(), max(typical * (CW if weight == 1 else CT), 0.2))
+        return Bars(curve.best_threshold(), max(typical * (_CERTAIN_CASCADE if weight == 1 else _CERTAIN), 0.2))
 
 
 @dataclass(frozen=True)
@@ -111,13 +108,13 @@ class Recipe:
         """The cascade's share of the score follows its held-out AP against the tokens'. A small share becomes none."""
         if self.options.method != "combined" or held_out is None:
             return float(self.options.method == "wavelet")
-        wavelet, tokens = (held_out.curve(weight).average_precision ** POW + 1e-9 for weight in (1, 0))
+        wavelet, tokens = (held_out.curve(weight).average_precision ** 4 + 1e-9 for weight in (1, 0))
         share = wavelet / (wavelet + 1.5 * tokens)
         return 0.0 if share < 0.12 else min(share, 0.8)
 
 
 def _ignore_unlabelled(held_out: HeldOut, weight: float) -> tuple[list[Example], int]:
-    """A held-out detection that scores like a labelled part, away from all boxes, is most likely one without a label."""
+    """A held-out detection that scores like a labelled part, away from all boxes, is most likely an unlabelled one."""
     certain, examples, count = held_out.bars(weight).certain, [], 0
     for example, found in zip(held_out.examples, held_out.detections(weight), strict=True):
         marked = np.vstack([example.boxes, example.ignored])
@@ -128,7 +125,7 @@ def _ignore_unlabelled(held_out: HeldOut, weight: float) -> tuple[list[Example],
     return examples, count
 
 
-@threadpool_limits.wrap(1, "blas")  # the work is shared out by photo and by fold
+@threadpool_limits.wrap(1, "blas")  # faster for matrices this small, and the same result on any machine
 def train(
     examples: Sequence[Example],
     pool: Sequence[Photo],

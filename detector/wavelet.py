@@ -16,11 +16,11 @@ GROUP_SIZE = 4
 BINS = 3**GROUP_SIZE
 
 _LIGHT_WINDOW = (7, 7)
-_NOISE = np.float32(1.0)  # in grey levels: flat regions stay flat after lighting correction
+_NOISE = np.float32(2.0)  # in grey levels: flat regions stay flat after lighting correction
 _CUTS = np.array([0.18, 0.18, 0.5, 0.18, 0.18, 0.09], np.float32)  # a band's dead zone, as a share of local contrast
 
 
-def _candidate_groups() -> np.ndarray:
+def _groups() -> np.ndarray:
     """Small sets of dependent coefficients, each a (band, row, column): neighbours in space, orientation or scale."""
     square, across, down = [(0, 0), (0, 2), (2, 0), (2, 2)], [(1, x) for x in range(4)], [(y, 1) for y in range(4)]
     groups = [[(band, *at) for at in layout] for band in (A2, H2, V2) for layout in (square, across, down)]
@@ -32,54 +32,71 @@ def _candidate_groups() -> np.ndarray:
     return np.array(groups, np.int64)
 
 
-CANDIDATE_GROUPS = _candidate_groups()
+GROUPS = _groups()
 GROUP_REACH = 3  # cells to the right of and below a group's position
 
 
-@njit(inline="always", fastmath=True)
-def _filter(a: float, b: float, c: float, d: float, e: float) -> tuple[float, float]:
-    """The 5/3 analysis filters, both centred on c, with unit gain."""
-    low = np.float32(0.75) * c + np.float32(0.25) * (b + d) - np.float32(0.125) * (a + e)
-    return low, np.float32(0.5) * c - np.float32(0.25) * (b + d)
+@njit(cache=True, nogil=True, fastmath=True)
+def _filter(taps: tuple[np.ndarray, ...], low: np.ndarray, high: np.ndarray) -> None:
+    """The 5/3 analysis filters, with unit gain, over five shifted lines. Plain contiguous lines let this vectorise."""
+    a, b, c, d, e = taps
+    for x in range(len(low)):
+        middle, near = np.float32(c[x]), np.float32(0.25) * (np.float32(b[x]) + np.float32(d[x]))
+        low[x] = np.float32(0.75) * middle + near - np.float32(0.125) * (np.float32(a[x]) + np.float32(e[x]))
+        high[x] = np.float32(0.5) * middle - near
 
 
-@njit(inline="always", fastmath=True)
-def _analyse(image: np.ndarray, step: int, a: np.ndarray, h: np.ndarray, v: np.ndarray, d: np.ndarray) -> None:
-    """One level of the transform at every `step`th pixel. The image's border repeats."""
-    height, width = image.shape
-    low, high = np.empty(width + 4, np.float32), np.empty(width + 4, np.float32)
-    for row in range(a.shape[0]):
+@njit(cache=True, nogil=True)
+def _split_rows(image: np.ndarray, step: int) -> np.ndarray:
+    """Low and high pass down the columns, at every `step`th row. The image's border repeats."""
+    last = len(image) - 1
+    out = np.empty((2, len(image) // step, image.shape[1]), np.float32)
+    for row in range(out.shape[1]):
         y = row * step
-        p, q, r = image[max(y - 2, 0)], image[max(y - 1, 0)], image[y]
-        s, t = image[min(y + 1, height - 1)], image[min(y + 2, height - 1)]
-        for x in range(width):
-            low[x + 2], high[x + 2] = _filter(
-                np.float32(p[x]), np.float32(q[x]), np.float32(r[x]), np.float32(s[x]), np.float32(t[x])
-            )
-        for line, smooth, detail in ((low, a[row], v[row]), (high, h[row], d[row])):
-            line[0] = line[1] = line[2]
-            line[width + 3] = line[width + 2] = line[width + 1]
-            for column in range(len(smooth)):
-                x = column * step
-                smooth[column], detail[column] = _filter(line[x], line[x + 1], line[x + 2], line[x + 3], line[x + 4])
+        above, below = (image[max(y - 2, 0)], image[max(y - 1, 0)]), (image[min(y + 1, last)], image[min(y + 2, last)])
+        _filter((above[0], above[1], image[y], below[0], below[1]), out[0, row], out[1, row])
+    return out
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@njit(cache=True, nogil=True)
+def _split_columns(plane: np.ndarray, step: int, low: np.ndarray, high: np.ndarray) -> None:
+    """Low and high pass along the rows, which are filtered as one long line and so run into each other at the ends."""
+    line, low, high = plane.ravel(), low.ravel(), high.ravel()
+    if step == 1:
+        taps = line, line[1:], line[2:], line[3:], line[4:]
+    else:
+        even, odd = np.empty(len(low), np.float32), np.empty(len(low), np.float32)
+        for x in range(len(low)):
+            even[x], odd[x] = line[np.uint64(2 * x)], line[np.uint64(2 * x + 1)]
+        taps = even, odd, even[1:], odd[1:], even[2:]
+    edge = 2 // step
+    _filter(taps, low[edge:-edge], high[edge:-edge])
+    low[:edge], low[-edge:], high[:edge], high[-edge:] = low[edge], low[-edge - 1], 0, 0
+
+
+@njit(cache=True, nogil=True)
 def transform(grey: np.ndarray) -> np.ndarray:
-    """Two levels of the 5/3 transform (`bior2.2`) of a uint8 image, as (BANDS, rows, columns) of cells."""
-    bands = np.empty((7, grey.shape[0] // CELL, grey.shape[1] // CELL), np.float32)
-    _analyse(grey, CELL, bands[6], bands[H1], bands[V1], bands[D2])  # the finest diagonal is noise, and is overwritten
-    _analyse(bands[6], 1, bands[A2], bands[H2], bands[V2], bands[D2])
-    return bands[:6]
+    """Two levels of the 5/3 transform (`bior2.2`) of a uint8 image of even width, as (BANDS, rows, columns) of cells.
+
+    The three cells at each end of a row are not exact.
+    """
+    bands = np.empty((len(BANDS), grey.shape[0] // CELL, grey.shape[1] // CELL), np.float32)
+    first = _split_rows(grey, CELL)
+    _split_columns(first[0], CELL, bands[A2], bands[V1])
+    _split_columns(first[1], CELL, bands[H1], bands[D2])  # the finest diagonal is noise, and is overwritten
+    second = _split_rows(bands[A2], 1)
+    _split_columns(second[0], 1, bands[A2], bands[V2])
+    _split_columns(second[1], 1, bands[H2], bands[D2])
+    return bands
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def _remove_brightness(bands: np.ndarray, brightness: np.ndarray, noise: float) -> np.ndarray:
+def _remove_brightness(bands: np.ndarray, brightness: np.ndarray) -> np.ndarray:
     """Centre the approximation in place, and return each cell's contrast."""
     a, h, v, flat = bands[A2].ravel(), bands[H2].ravel(), bands[V2].ravel(), brightness.ravel()
     for index in range(len(flat)):
         a[index] -= flat[index]
-        flat[index] = np.float32(0.5) * abs(a[index]) + abs(h[index]) + abs(v[index]) + noise
+        flat[index] = np.float32(0.5) * abs(a[index]) + abs(h[index]) + abs(v[index]) + _NOISE
     return brightness
 
 
@@ -101,14 +118,14 @@ def _quantise(bands: np.ndarray, contrast: np.ndarray, cuts: np.ndarray, groups:
             out[index] = 27 * a[index] + 9 * b[index] + 3 * c[index] + d[index]
 
 
-def encode(grey: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Each group's code, 0 to BINS - 1, at each cell: (len(groups), rows, columns).
+def encode(grey: np.ndarray) -> np.ndarray:
+    """Each group's code, 0 to BINS - 1, at each cell: (len(GROUPS), rows, columns).
 
     A coefficient is negative, near zero or positive, measured against the contrast around it. So a code is the same
     in sun and shade. The codes of the last GROUP_REACH rows and columns mean nothing.
     """
     bands = transform(grey)
-    contrast = cv2.blur(_remove_brightness(bands, cv2.blur(bands[A2], _LIGHT_WINDOW), _NOISE), _LIGHT_WINDOW)
-    codes = np.empty((len(groups), contrast.size), np.uint8)
-    _quantise(bands, contrast, _CUTS, groups, codes)
-    return codes.reshape(len(groups), *contrast.shape)
+    contrast = cv2.blur(_remove_brightness(bands, cv2.blur(bands[A2], _LIGHT_WINDOW)), _LIGHT_WINDOW)
+    codes = np.empty((len(GROUPS), contrast.size), np.uint8)
+    _quantise(bands, contrast, _CUTS, GROUPS, codes)
+    return codes.reshape(len(GROUPS), *contrast.shape)

@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 from cachetools import LRUCache
@@ -32,9 +31,8 @@ from ..features.encoders import Encoders
 from ..progress import Progress, silent
 from . import detectors_inputs as inputs
 from .detectors_inputs import Labelled, Loader
-
-if TYPE_CHECKING:
-    from .reranker import Reranker
+from .learn import rank_stored
+from .reranker import Reranker
 
 RELEVANT = 0.5  # the rerank score from which an image is taken to show the keyword
 DISCOVERY_IMAGES = 100
@@ -121,7 +119,7 @@ class Job:
 class Detectors:
     """Share one for a store: it keeps the detectors that were used last loaded."""
 
-    def __init__(self, store: Store, encoders: Encoders, reranker: "Reranker | None" = None) -> None:
+    def __init__(self, store: Store, encoders: Encoders, reranker: Reranker | None = None) -> None:
         self._store = store
         self._encoders = encoders
         self._reranker = reranker
@@ -206,9 +204,6 @@ class Detectors:
 
     def _relevant(self, keyword: str, progress: Progress) -> list[Loader]:
         """The keyword's stored images that the reranker accepts, best first."""
-        from .learn import rank_stored
-        from .reranker import Reranker
-
         progress("Reranking", 0, 1)
         ranked = rank_stored(self._store, self._reranker or Reranker(self._store, self._encoders), keyword)
         progress("Reranking", 1, 1)

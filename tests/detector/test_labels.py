@@ -1,0 +1,197 @@
+import json
+import os
+import random
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from bagrank.detector.boxes import as_boxes
+from bagrank.detector.export import CocoWriter, YoloWriter
+from bagrank.detector.labels import LabelledImage, read_labels, upright_angles
+from bagrank.errors import BagrankError, InvalidInputError, NotFoundError
+
+BOX = [20, 10, 60, 40]  # in a 200 x 100 image
+YOLO = "0 0.25 0.3 0.3 0.4\n"
+DLIB = """<?xml version='1.0' encoding='ISO-8859-1'?>
+<?xml-stylesheet type='text/xsl' href='image_metadata_stylesheet.xsl'?>
+<dataset><images><image file='a.jpg'><box top='10' left='20' width='60' height='40'/></image></images></dataset>"""
+
+
+def coco(name="a.jpg", boxes=(BOX,), size=(200, 100), classes=("eye",)):
+    return json.dumps(
+        {
+            "images": [{"id": 7, "file_name": name, "width": size[0], "height": size[1]}],
+            "annotations": [
+                {"image_id": 7, "category_id": n % len(classes), "bbox": box} for n, box in enumerate(boxes)
+            ],
+            "categories": [{"id": number, "name": name} for number, name in enumerate(classes)],
+        }
+    )
+
+
+def voc(name="a.jpg", size=(200, 100), more=""):
+    return (
+        f"<annotation><filename>{name}</filename><path>C:\\Users\\me\\{name}</path><size><width>{size[0]}</width>"
+        f"<height>{size[1]}</height></size><object><name>eye</name><difficult>0</difficult><bndbox><xmin>20.0</xmin>"
+        f"<ymin>10</ymin><xmax>80</xmax><ymax>50</ymax></bndbox></object>{more}</annotation>"
+    )
+
+
+def lay_out(folder, files):
+    """None stands for an image."""
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if content is None:
+            Image.new("RGB", (200, 100)).save(folder / name, "JPEG")
+        else:
+            (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+EXPORTS = {
+    "coco": ("l.json", {"l.json": coco(), "a.jpg": None}),
+    "coco in its folder": (".", {"_annotations.coco.json": coco(), "a.jpg": None, "README.txt": "hello"}),
+    "coco from cvat": (
+        "annotations/instances_default.json",
+        {"annotations/instances_default.json": coco(), "images/default/a.jpg": None},
+    ),
+    "coco from windows": ("l.json", {"l.json": coco("pics\\A.JPG").encode("utf-16"), "pics/a.jpg": None}),
+    "coco with a stale path": ("l.json", {"l.json": coco("/data/upload/1/a%20b.jpg"), "images/a b.jpg": None}),
+    "coco of a smaller copy": ("l.json", {"l.json": coco(boxes=[[10, 5, 30, 20]], size=(100, 50)), "a.jpg": None}),
+    "coco drawn backwards, twice": ("l.json", {"l.json": coco(boxes=[["80", 50, -60, -40], BOX]), "a.jpg": None}),
+    "voc": ("a.xml", {"a.xml": voc(), "a.jpg": None}),
+    "voc kit": (".", {"Annotations/a.xml": voc("a"), "JPEGImages/a.jpg": None, "__MACOSX/._a.xml": "\0"}),
+    "voc renamed": ("labels", {"labels/b.xml": "\ufeff" + voc(size=(0, 0)), "images/b.jpeg": None}),
+    "yolo beside the images": (".", {"a.txt": "\ufeff\r\n" + YOLO + "\r\n", "a.JPG": None, "classes.txt": "eye"}),
+    "yolo by its class list": (
+        "labels/classes.txt",
+        {"labels/a.txt": YOLO, "images/a.jpg": None, "labels/classes.txt": "eye"},
+    ),
+    "yolo with decimal commas": ("a.txt", {"a.txt": YOLO.replace(".", ",").replace(" ", "\t"), "a.jpg": None}),
+    "yolo with a score": ("a.txt", {"a.txt": "0,0.25,0.3,0.3,0.4,0.9", "a.jpg": None}),
+    "yolo polygon": ("a.txt", {"a.txt": "0 .1 .1 .4 .2 .2 .5", "a.jpg": None}),
+    "yolo from roboflow": (
+        "data.yaml",
+        {
+            "data.yaml": "train: ../train/images\nnames: [eye]",
+            "train/labels/a.b.txt": YOLO,
+            "train/images/a.b.jpg": None,
+        },
+    ),
+    "yolo pose": (
+        "d.yml",
+        {
+            "d.yml": "path: /gone\ntrain: images/t\nkpt_shape: [2, 3]",
+            "labels/t/a.txt": YOLO[:-1] + " .1 .3 2 .4 .3 2",
+            "images/t/a.jpg": None,
+        },
+    ),
+    "darknet": (
+        "train.txt",
+        {"train.txt": "data/obj/a.jpg\n", "obj/a.txt": YOLO, "obj/a.jpg": None, "obj.names": "eye"},
+    ),
+    "dlib": ("t.xml", {"t.xml": DLIB, "a.jpg": None}),
+}
+
+
+@pytest.mark.parametrize(("target", "files"), EXPORTS.values(), ids=EXPORTS)
+def test_every_export_gives_the_same_box(tmp_path, target, files):
+    lay_out(tmp_path / "in" / "set", files)
+    (image,) = read_labels(tmp_path / "in" / "set" / target)
+    assert image.path.is_file()
+    assert image.boxes == pytest.approx(as_boxes(BOX))
+
+
+def test_difficult_objects_are_ignored_regions(tmp_path):
+    hard = "<object><name>Eye</name><difficult>1</difficult><bndbox><xmin>1</xmin><ymin>2</ymin><xmax>4</xmax><ymax>6</ymax></bndbox></object>"  # noqa: E501
+    lay_out(tmp_path, {"a.xml": voc(more=hard), "a.jpg": None})
+    (image,) = read_labels(tmp_path)
+    assert (image.boxes.tolist(), image.ignored.tolist()) == ([BOX], [[1, 2, 3, 4]])
+
+
+def test_one_of_several_classes_must_be_chosen(tmp_path):
+    lay_out(tmp_path, {"l.json": coco(boxes=[BOX, [1, 1, 9, 9]], classes=("Eye", "nose")), "a.jpg": None})
+    with pytest.raises(InvalidInputError, match=r"'eye', 'nose'.*--part"):
+        read_labels(tmp_path / "l.json", preferred="ear")
+    assert read_labels(tmp_path / "l.json", preferred="EYE")[0].boxes.tolist() == [BOX]
+    assert read_labels(tmp_path / "l.json", "nose", "eye")[0].boxes.tolist() == [[1, 1, 9, 9]]
+
+
+def test_a_box_over_the_edge_or_of_another_shape_is_used(tmp_path):
+    boxes = [BOX, [-20, 50, 60, 40], [100, 5, 8, 90]]
+    lay_out(tmp_path, {"l.json": coco(boxes=boxes), "a.jpg": None})
+    assert read_labels(tmp_path / "l.json")[0].boxes.tolist() == boxes
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("l.json", coco(boxes=[[190, 10, 60, 40]]), r"l\.json for a\.jpg is mostly outside"),
+        ("l.json", coco(boxes=[[20, 10, 0, 40]]), r"l\.json for a\.jpg has no usable size"),
+        ("l.json", coco(boxes=[[20, 10, float("nan"), 40]]), "no usable size"),
+        ("l.json", coco(size=(100, 200)), "EXIF"),
+        ("l.json", coco(boxes=[]), "has no boxes"),
+        ("l.json", "[" * 100_000, r"Can't read the labels in .*l\.json"),
+        ("l.xml", "<annotations/>", "<annotations>"),
+        ("a.txt", "0 20 10 60 40", "in pixels"),
+        ("l.csv", "", "not a kind of label file"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_bad_labels_get_a_message(tmp_path, name, content, cause):
+    lay_out(tmp_path, {name: content, "a.jpg": None})
+    with pytest.raises(InvalidInputError, match=cause):
+        read_labels(tmp_path / name)
+
+
+def test_a_missing_image_is_named(tmp_path):
+    lay_out(tmp_path, {"l.json": coco("gone.jpg")})
+    with pytest.raises(NotFoundError, match=r"gone\.jpg"):
+        read_labels(tmp_path / "l.json")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("export", ["coco", "voc", "dlib", "yolo pose", "darknet"])
+def test_damaged_labels_give_boxes_or_a_message(tmp_path, export):
+    target, files = EXPORTS[export]
+    folder, rng, outcomes = tmp_path / "in" / "set", random.Random(0), set()
+    lay_out(folder, files)
+    texts = {name: content.encode() for name, content in files.items() if content}
+    for _ in range(int(os.environ.get("BAGRANK_TEST_FUZZ", 100))):
+        name = rng.choice(list(texts))
+        damaged = bytearray(texts[name])
+        for at in rng.sample(range(len(damaged)), rng.randint(1, 2)):
+            damaged[at : at + rng.randint(0, 3)] = rng.choice(
+                [b"", b"0", b"-", b"1e999", b"nan", b"\0", b"\xff", b" ", b"9" * 400, b"/"]
+            )
+        lay_out(folder, texts | {name: bytes(damaged)})
+        try:
+            assert all(np.isfinite(image.boxes).all() for image in read_labels(folder / target))
+            outcomes.add("read")
+        except BagrankError:
+            outcomes.add("refused")
+    assert outcomes == {"read", "refused"}
+
+
+def test_landmarks_give_each_part_its_tilt(tmp_path):
+    shape = {"left": -2, "right": 2, "top": -1j}
+    turned = [{name: 50 + 3 * at * np.exp(1j * angle) for name, at in shape.items()} for angle in (-0.2, 0, 0.2)]
+    (angles,) = upright_angles([LabelledImage(tmp_path, as_boxes([BOX] * 4), as_boxes([]), [*turned, {}])])
+    assert angles == pytest.approx([-0.2, 0, 0.2, 0])
+
+
+@pytest.mark.parametrize(("writer", "target"), [(CocoWriter, "out/found.json"), (YoloWriter, "out")])
+def test_detections_go_out_as_labels(tmp_path, writer, target):
+    lay_out(tmp_path, {"one/a.jpg": None, "two/a.jpg": None})
+    out = writer(tmp_path / target, "eye: left")
+    for folder, rows in (("one", [[*BOX, 0.9]]), ("two", [])):
+        out.add(str(tmp_path / folder / "a.jpg"), (tmp_path / folder / "a.jpg").read_bytes(), np.reshape(rows, (-1, 5)))
+    out.close()
+    images = sorted(read_labels(tmp_path / target, "eye: left"), key=lambda image: len(image.boxes))
+    assert [image.boxes.round(2).tolist() for image in images] == [[], [BOX]]
+
+
+def test_a_yolo_export_overwrites_nothing(tmp_path):
+    lay_out(tmp_path, {"labels/a.txt": YOLO})
+    with pytest.raises(InvalidInputError, match="not empty"):
+        YoloWriter(tmp_path, "eye")

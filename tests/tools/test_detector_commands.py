@@ -1,0 +1,47 @@
+import pytest
+from PIL import Image
+
+from bagrank.detector.boxes import as_boxes, hits
+from bagrank.detector.labels import read_labels
+from tests.detector.scenes import scenes, write_coco
+
+
+def test_train_detect_export_evaluate_and_delete(bagrank, tmp_path):
+    test = scenes(100, 4)
+    labels, test_labels = write_coco(tmp_path / "train", scenes(0, 4)), write_coco(tmp_path / "test", test)
+    write_coco(tmp_path / "train" / "more", scenes(200, 4))
+    (tmp_path / "test" / "broken.jpg").write_text("<html>")
+
+    train = ("detector", "train", "eye", "--labels", labels, "--method", "wavelet", "--rounds", 1, "--json")
+    trained = bagrank(*train, "--unlabelled", labels.parent).json
+    assert (trained["version"], trained["labels"], trained["unlabelled_images"]) == (1, 4, 4)
+    assert [Image.open(file).format for file in trained["montages"]] == ["PNG", "PNG"]
+
+    done = bagrank("detector", "detect", "eye", "test", "--coco", "out/c.json", "--yolo", "y", "--json", cwd=tmp_path)
+    assert "Skipped test/broken.jpg" in done.stderr
+    assert [row["source"] for row in done.json] == [f"test/{number}.png" for number in range(4)]
+    for exported in (read_labels(tmp_path / "out" / "c.json"), read_labels(tmp_path / "y" / "data.yaml")):
+        for row, image, example in zip(done.json, exported, test, strict=True):
+            assert hits(as_boxes(row["bbox"]), example.boxes).all()
+            assert image.boxes == pytest.approx(as_boxes(row["bbox"]), abs=0.02)
+
+    scores = bagrank("detector", "evaluate", "eye", "--labels", test_labels, "--json").json
+    assert (scores["ap"], scores["parts"]) == (1, 4)
+    assert "1 (current)" in bagrank("detector", "list").stdout
+    bagrank("detector", "delete", "eye")
+    assert "no detector named 'eye'" in bagrank("detector", "rollback", "eye", check=False).stderr
+
+
+def test_the_experiment_plots_normalised_auc(bagrank, tmp_path):
+    files = (
+        "--labels",
+        write_coco(tmp_path / "train", scenes(0, 4)),
+        "--test",
+        write_coco(tmp_path / "test", scenes(100, 4)),
+    )
+    options = "--metrics", "MSE", "--runs", 2, "--rounds", 1, "--plot", tmp_path / "plot.png", "--json"
+    report = bagrank("detector", "experiment", *files, "--sizes", "1", *options).json
+    assert [(point["metric"], len(point["runs"])) for point in report["points"]] == [("labels only", 2), ("mse", 2)]
+    assert all(0.5 < point["normalised_auc"] < 1.2 for point in report["points"])
+    assert Image.open(tmp_path / "plot.png").width > 500
+    assert "--sizes" in bagrank("detector", "experiment", *files, "--sizes", "ten", check=False).stderr
