@@ -2,6 +2,7 @@
 
 import asyncio
 import html
+import logging
 import re
 import time
 from collections.abc import Callable, Mapping
@@ -104,6 +105,7 @@ class Client:
         self.secrets = {settings.serpapi_key, settings.openverse_token, settings.openverse_client_secret} - {""}
         self._store = store
         self._limits = LocalLimits()
+        self._warned: set[str] = set()
         self._session = aiohttp.ClientSession(
             headers={"User-Agent": user_agent(settings.contact)},
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -142,6 +144,11 @@ class Client:
     async def take_turn(self, quota: Quota) -> None:
         """Wait until the quota has room and count one request, or raise ServiceError if that is a long way off."""
         while wait := await asyncio.to_thread(self._reserve, quota):  # noqa: ASYNC110 (other processes share the quota)
+            if wait > PAUSE_WITHOUT_ADVICE and quota.name not in self._warned:
+                self._warned.add(quota.name)
+                logging.getLogger("bagrank").warning(
+                    "Waiting %.0f s for %s's limit. %s", wait, quota.name, quota.to_lift
+                )
             await asyncio.sleep(wait)
 
     def _reserve(self, quota: Quota) -> float:
