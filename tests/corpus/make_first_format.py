@@ -26,7 +26,7 @@ async def fill(store):
     reranker = Reranker(store, Encoders())
     with Standins() as web:
         web.add_item("Q1", "a field of colours", en="colours", de="Farben")
-        web.results["colours"] = web.add_images(map(picture, range(3)))
+        web.results["Colours"] = web.add_images(map(picture, range(3)))
         web.results["Farben"] = web.add_images(map(picture, range(3, 6)))
         settings = msgspec.convert(web.settings, CrawlSettings)
         async with Learner(store, reranker, settings) as learner:
