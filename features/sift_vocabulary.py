@@ -25,7 +25,8 @@ def learn(pictures: list[bytes], words: int = WORDS, negatives: int = NEGATIVES)
 
 
 def _centres(rows: np.ndarray, count: int) -> np.ndarray:
-    return KMeans(count, init="random", n_init=1, max_iter=30, random_state=0).fit(rows).cluster_centers_
+    search = KMeans(count, init="random", n_init=1, max_iter=30, random_state=0)  # pyright: ignore[reportArgumentType]
+    return search.fit(rows).cluster_centers_
 
 
 def main(folder: Path) -> None:

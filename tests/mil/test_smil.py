@@ -106,7 +106,7 @@ def test_a_round_that_narrows_the_category_is_undone():
     bags, negatives = search_results(0, 4, 20, 10, 300)
     for bag in bags:
         bag[10:14] = np.roll(bag[:4], 1, axis=1)  # a second, rarer kind
-    options = [Options(rounds=0), Options(temperature=0.2), Options(temperature=0.2, narrowing=1)]
+    options = [Options(rounds=0), Options(temperature=0.05), Options(temperature=0.05, narrowing=1)]
     plain, guarded, unguarded = (fit_smil(bags, negatives, each) for each in options)
     assert unguarded.rounds > guarded.rounds == 0
     assert np.array_equal(guarded.function.decision(bags[0]), plain.function.decision(bags[0]))

@@ -1,0 +1,1 @@
+"""Measuring rankings and category models on labelled data."""

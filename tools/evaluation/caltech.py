@@ -1,0 +1,162 @@
+"""Stored category models on a Caltech-style test set: each category's folder against the background."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from ...corpus.records import content_id
+from ...corpus.sources import printable
+from ...corpus.store import Store
+from ...errors import InvalidInputError, NotFoundError
+from ...features.signature import DuplicateIndex
+from ...mil.metrics import average_precision, equal_error_rate, roc_auc
+from ...progress import Progress, silent
+from ...service import category_model
+from ...service.feature_sets import feature_set
+from ...service.ranking import Effort, Failed
+from ...service.reranker import Reranker
+from .layout import CategoryFolders, images_in
+from .report import Judged, Report, Table, curves, percent, worst_mistakes
+from .scoring import contents, scores_in_order
+
+_CHUNK = 128
+
+
+class CategoryResult(msgspec.Struct, frozen=True):
+    """`positives` and `negatives` count the images that were scored; the files that were not are named."""
+
+    eer: float
+    auc: float
+    ap: float
+    folder: str
+    features: str
+    positives: int
+    negatives: int
+    in_training: list[str]
+    unreadable: list[str]
+
+
+class CaltechResult(msgspec.Struct, frozen=True):
+    """`skipped` are the trained keywords that have no folder."""
+
+    categories: dict[str, CategoryResult]
+    mean_eer: float
+    mean_auc: float
+    mean_ap: float
+    skipped: list[str]
+
+
+class _Scored(NamedTuple):
+    score: float
+    seen: bool
+
+
+def evaluate_caltech(
+    reranker: Reranker,
+    folders: CategoryFolders,
+    keywords: Sequence[str] = (),
+    effort: Effort = "balanced",
+    progress: Progress = silent,
+) -> tuple[CaltechResult, Report]:
+    """`keywords` are `KEYWORD[=SUBFOLDER]`. Without any, every trained keyword that has a folder is measured."""
+    store = reranker.store
+    assert store is not None
+    trained = [model.name for model in store.models.all_current()]
+    pairs, skipped = folders.pair(keywords, trained)
+    if not pairs:
+        remedy = f"No trained keyword has a folder. {folders.hint()}"
+        raise NotFoundError(remedy if trained else "The store has no models. Run `bagrank train` first.")
+    if untrained := [keyword for keyword in pairs if store.models.current(keyword) is None]:
+        raise NotFoundError(f"There is no model of {untrained[0]!r}. Import or crawl it, then run `bagrank train`.")
+    background = images_in(folders.background)
+    categories, rankings = {}, {}
+    for keyword, folder in pairs.items():
+        model = _Model(reranker, store, keyword, effort)
+        categories[keyword], rankings[keyword] = model.measure(folder, background, progress)
+    means = np.mean([(one.eer, one.auc, one.ap) for one in categories.values()], axis=0).tolist()
+    result = CaltechResult(categories, *means, skipped=skipped)
+    return result, _report(result, rankings)
+
+
+class _Model:
+    """A keyword's current model, and what it was trained on."""
+
+    def __init__(self, reranker: Reranker, store: Store, keyword: str, effort: Effort) -> None:
+        self._reranker, self._keyword = reranker, keyword
+        self._effort: Effort = effort
+        self._label, _ = category_model.parse(store.models.load(keyword)[1], f"The model of {keyword!r}")
+        self._ids = {*self._label.ids, *(image for name in self._label.negatives_from for image in store.members(name))}
+        signatures = [image.signature for image in store.images(self._label.ids) if image and image.signature]
+        self._looks, self._trained_looks = DuplicateIndex(), len(signatures)
+        for signature in signatures:
+            self._looks.add(signature)
+
+    def measure(self, folder: Path, background: list[Path], progress: Progress) -> tuple[CategoryResult, Judged]:
+        positives = images_in(folder)
+        files = [*positives, *background]
+        scored: list[_Scored | None] = []
+        for start in range(0, len(files), _CHUNK):
+            scored += self._score(files[start : start + _CHUNK])
+            progress(self._keyword, len(scored), len(files))
+        kept = {row: one.score for row, one in enumerate(scored) if one and not one.seen}
+        relevant, scores = np.array(list(kept)) < len(positives), np.array(list(kept.values()))
+        if relevant.all() or not relevant.any():
+            emptied = background[0].parent if relevant.any() else folder
+            raise InvalidInputError(
+                f"Every image in {printable(emptied)} is unreadable or was in the training set of {self._keyword!r}. "
+                "Test on other images than you train on."
+            )
+        result = CategoryResult(
+            eer=equal_error_rate(relevant, scores),
+            auc=roc_auc(relevant, scores),
+            ap=average_precision(relevant, scores),
+            folder=printable(folder.name),
+            features=self._label.features,
+            positives=int(relevant.sum()),
+            negatives=int((~relevant).sum()),
+            in_training=[printable(file) for file, one in zip(files, scored, strict=True) if one and one.seen],
+            unreadable=[printable(file) for file, one in zip(files, scored, strict=True) if one is None],
+        )
+        return result, Judged([files[row] for row in kept], relevant, scores)
+
+    def _score(self, files: Sequence[Path]) -> list[_Scored | None]:
+        reranker = self._reranker
+        images = contents(reranker, files)
+        scores = scores_in_order(reranker.rerank(self._keyword, images, effort=self._effort))
+        encoded = reranker.pictures.encode(feature_set(self._label.features, reranker.encoders).encoder, images)
+        return [
+            None
+            if isinstance(data, Failed) or isinstance(item, Failed)
+            else _Scored(score, self._saw(data, item.signature))
+            for data, item, score in zip(images, encoded, scores.tolist(), strict=True)
+        ]
+
+    def _saw(self, data: bytes, signature: bytes) -> bool:
+        """Whether training had this file, or a resized or recompressed copy of it in the keyword's bags."""
+        original = self._looks.add(signature)
+        return content_id(data) in self._ids or (original is not None and original < self._trained_looks)
+
+
+def _report(result: CaltechResult, rankings: dict[str, Judged]) -> Report:
+    rows = [
+        (name, one.features, one.positives, one.negatives, percent(one.eer), f"{one.auc:.4f}", f"{one.ap:.4f}")
+        for name, one in result.categories.items()
+    ]
+    means = ("Mean", "", "", "", percent(result.mean_eer), f"{result.mean_auc:.4f}", f"{result.mean_ap:.4f}")
+    columns = ("Keyword", "Features", "Images", "Background", "Equal error", "ROC AUC", "AP")
+    notes = [
+        f"{name}: left out {len(files)} {why}: {', '.join(files[:3])}{', ...' * (len(files) > 3)}"
+        for name, one in result.categories.items()
+        for files, why in ((one.in_training, "also in training"), (one.unreadable, "unreadable"))
+        if files
+    ]
+    if result.skipped:
+        names = ", ".join(result.skipped[:20]) + ", ..." * (len(result.skipped) > 20)
+        notes.append(f"No folder for {names}. Name one with KEYWORD=SUBFOLDER.")
+    worst = sorted(rankings, key=lambda name: result.categories[name].ap)[:20]
+    galleries = [gallery for name in worst for gallery in worst_mistakes(name, rankings[name])]
+    table = Table("Each category against the background", columns, [*rows, means])
+    return Report("Category models", [table], notes, curves("Categories", rankings), galleries)
