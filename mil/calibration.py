@@ -2,7 +2,7 @@
 
 import numpy as np
 
-CUT_DEPTH = 0.45
+CUT_DEPTH = 0.42
 """The cut's place, from the weaker positives (0) down to the stronger negatives (1)."""
 
 
@@ -17,7 +17,7 @@ def held_out_cut(positives: np.ndarray, negatives: np.ndarray) -> float:
     never met. A varied one gets a low cut. The strongest negatives, not the clutter, set the other end.
     """
     weak, strong = np.quantile(positives, 0.15), np.sort(negatives)[-1 - min(2, len(negatives) // 50)]
-    return float(np.clip(weak - CUT_DEPTH * (weak - strong), -0.5, 0.5))
+    return float(np.clip(weak - CUT_DEPTH * (weak - strong), -0.5, 0.25))
 
 
 def ridge(inputs: np.ndarray, targets: np.ndarray, penalty: float) -> tuple[np.ndarray, float]:

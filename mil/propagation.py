@@ -9,9 +9,15 @@ from .kernels import kernel_matrix
 
 GAMMA = 1.0
 VARIANCE = 9.0
+TREND = 8.0
+"""The variance of a linear trend that only the items follow, so that the anchors can never rule a group out."""
 NOISE = 1.5
-EXPLORATION = 2.0
+EXPLORATION = 2.8
 """How many standard deviations from the threshold an item may be and still count as doubtful."""
+ALIKE = 0.4
+GROUP = 4
+"""So many items, with cosines above ALIKE to one of them, are a group. Every group gets a read."""
+_SAMPLE = 512
 
 
 class Anchors:
@@ -24,7 +30,7 @@ class Anchors:
 
 
 class Propagation:
-    """`mean` is the expected verdict on each item, and `asked` marks those that `choose` has given out."""
+    """`mean` is the expected verdict on each item."""
 
     def __init__(self, items: np.ndarray, anchors: Anchors, verdicts: np.ndarray, most_reads: int) -> None:
         self._items = items
@@ -34,32 +40,42 @@ class Propagation:
         known = self._factors[: self._rank]
         known[:] = anchors.whitening @ (VARIANCE * kernel_matrix(anchors.vectors, items, "rbf", GAMMA))
         self.mean = verdicts.mean() + (anchors.whitening @ (verdicts - verdicts.mean())) @ known
-        self._variance = VARIANCE - np.square(known).sum(axis=0)
+        self._variance = VARIANCE + TREND - np.square(known).sum(axis=0)
+        self._stride = 1 + len(items) // _SAMPLE
+        sample = items[:: self._stride]
+        self._alike = sample @ sample.T > ALIKE
+        self._passed_over = np.ones(len(sample), bool)
         self._gains: dict[int, np.ndarray] = {}
-        self.asked = np.zeros(len(items), bool)
-
-    def doubt(self, threshold: float) -> np.ndarray:
-        """Above zero for the unread items whose verdict may well be on the other side of `threshold`."""
-        spread = np.sqrt(self._variance.clip(0) + NOISE)
-        return np.where(self.asked, -np.inf, EXPLORATION * spread - np.abs(self.mean - threshold))
+        self._unread = np.ones(len(items), bool)
 
     def choose(self, count: int, threshold: float) -> list[int]:
-        """The most doubtful items, unlike each other: what a read will settle is known before its verdict."""
+        """The items most likely to be on the wrong side of `threshold`, and the centres of groups not yet read.
+
+        They are unlike each other, because what a read will settle is known before its verdict.
+        """
         chosen = []
-        for _ in range(count):
-            item = int(self.doubt(threshold).argmax())
-            known = self._factors[: self._rank]
-            similarity = np.exp(2 * GAMMA * (self._items @ self._items[item] - 1))
-            covariance = VARIANCE * similarity - known[:, item] @ known
-            total = max(covariance[item], 0) + NOISE
-            self._factors[self._rank] = covariance / np.sqrt(total)
-            self._variance -= np.square(self._factors[self._rank])
-            self._gains[item] = covariance / total
-            self._rank += 1
-            self.asked[item] = True
+        for turn in range(count):
+            groups = (self._alike & self._passed_over).sum(axis=1) * self._passed_over
+            if turn % 2 and groups.max() >= GROUP:
+                item = int(groups.argmax()) * self._stride
+            else:
+                doubt = EXPLORATION * np.sqrt(self._variance.clip(0)) - np.abs(self.mean - threshold)
+                item = int(np.where(self._unread, doubt, -np.inf).argmax())
+            self._reserve(item)
             chosen.append(item)
         return chosen
 
     def observe(self, item: int, verdict: float) -> None:
         """Give the verdicts in the order in which the items were chosen."""
         self.mean += self._gains.pop(item) * (verdict - self.mean[item])
+
+    def _reserve(self, item: int) -> None:
+        known, cosines = self._factors[: self._rank], self._items @ self._items[item]
+        covariance = VARIANCE * np.exp(2 * GAMMA * (cosines - 1)) + TREND * cosines - known[:, item] @ known
+        total = max(covariance[item], 0) + NOISE
+        self._factors[self._rank] = covariance / np.sqrt(total)
+        self._variance -= np.square(self._factors[self._rank])
+        self._gains[item] = covariance / total
+        self._rank += 1
+        self._unread[item] = False
+        self._passed_over &= cosines[:: self._stride] <= ALIKE

@@ -15,18 +15,18 @@ from .meaning import THRESHOLD, Meaning
 Read = Callable[[Sequence[int]], np.ndarray]
 """The text model's logits for these images of the list."""
 
-LOGIT_RANGE = (-11.0, 1.0)
+LOGIT_RANGE = (-13.0, 1.0)
 """Beyond these, a logit says nothing more about relevance."""
 REJECTED = -1.5
 """An image with less evidence than this becomes a hard negative."""
-SURE = 2.0
+SURE = 1.5
 """Above this much evidence, an image's appeal orders it."""
 PEERS_WEIGHT = 3.0
-APPEAL_OF_PEERS, APPEAL_OF_TEXT = 4.0, 0.5
+APPEAL_OF_PEERS, APPEAL_OF_TEXT = 4.0, 1.0
 ROUND = 4
 """Reads chosen together, in a list of 100. It does not depend on the machine, so neither does the ranking."""
 
-_GUIDED = Options(C=10.0, rounds=3)
+_GUIDED = Options(C=100.0, rounds=3)
 
 
 @dataclass(frozen=True, eq=False)

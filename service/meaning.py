@@ -16,7 +16,7 @@ THRESHOLD = -5.0
 """The logit at which a picture is as likely as not to show the query."""
 UNRELATED = -7.0
 """Only a picture under this logit may serve as a negative."""
-APPEAL_OF_PHOTOS = 0.6
+APPEAL_OF_PHOTOS = 1.6
 
 
 def prompt(query: str) -> str:
@@ -27,7 +27,7 @@ def prompt(query: str) -> str:
 class Meaning:
     vector: np.ndarray
     wants_photos: float
-    """1, falling to 0 for a query that asks for drawings, logos, toys and the like."""
+    """1, falling to -1 for a query that asks for drawings, logos, toys and the like."""
 
     @classmethod
     def of(cls, query: str, encoders: Encoders) -> "Meaning":
@@ -36,14 +36,14 @@ class Meaning:
         bare = encoders.text(words)
         both = bare + encoders.text(prompt(words))
         other_kind = (background().other_texts @ bare).max() - (background().photo_texts @ bare).max()
-        return cls(both / np.linalg.norm(both), float(np.interp(other_kind, [0.02, 0.04], [1, 0])))
+        return cls(both / np.linalg.norm(both), float(np.interp(other_kind, [0.02, 0.04], [1, -1])))
 
     def logits(self, glances: np.ndarray) -> np.ndarray:
         """A row of NaN, for a picture that could not be read, gives NaN."""
         return LOGIT_SCALE * np.einsum("ij,j->i", glances, self.vector, dtype=np.float64) + LOGIT_BIAS
 
     def photo_appeal(self) -> np.ndarray:
-        """Weights on the small encoder's vectors that favour clear photographs, if the query does."""
+        """Weights on the small encoder's vectors that favour clear photographs, or the opposite if the query does."""
         return APPEAL_OF_PHOTOS * self.wants_photos * background().photo_weights
 
     def negatives(self) -> np.ndarray:

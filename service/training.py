@@ -1,6 +1,6 @@
 """From bags of vectors to a calibrated category model. Arrays in, a model out: nothing here touches the store."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,10 +8,10 @@ import numpy as np
 from ..errors import InvalidInputError
 from ..mil.calibration import held_out_cut, ridge, sigmoid
 from ..mil.kernels import KernelFunction
-from ..mil.smil import Fit, Options, fit_smil
+from ..mil.smil import Options, fit_smil
 from .background import background
 from .category_model import CategoryModel, Lesson
-from .judging import REJECTED, Read, read_and_spread, typicality, unlike, weigh
+from .judging import Read, read_and_spread, typicality, unlike, weigh
 from .meaning import THRESHOLD, UNRELATED, Meaning
 
 SHORT_PAGE = 10
@@ -19,12 +19,16 @@ MOST_READS = 600
 MOST_CERTAIN = 300
 CERTAIN = 1.0
 """With more evidence than this, an image is also a bag of its own."""
-SLOPE = 8.0
+REJECTED = -0.5
+"""With less, it is a hard negative."""
+SLOPE = 5.0
+DEFAULT_CUT = -0.15
+BROAD = 0.4
 MARK_COST = 10.0
 MARK_APPEAL, MARK_PENALTY = 8.0, 0.3
 FOLDS = 4
 
-_TAUGHT = Options(C=1000.0, rounds=0, tolerance=1e-3)
+_HARD = Options(C=1000.0, rounds=0, tolerance=1e-3)
 
 
 def merge_short_pages(pages: Sequence[Sequence[int]]) -> list[list[int]]:
@@ -56,7 +60,9 @@ def guided_lesson(vectors: np.ndarray, pages: Sequence[Sequence[int]], meaning: 
     best = ranked[: max(3, len(ranked) // 40)].mean()
     if best < max(UNRELATED, np.quantile(meaning.logits(background().glances), 0.95)) + 1.5:
         return plain_lesson(vectors, pages, background().centres)
-    judgement = weigh(vectors, meaning, expected, logits, threshold=min(THRESHOLD + 0.5, best - 3))
+    # Broad words such as "airplane" get lower logits than narrow ones, and a crawl shows where this one's lie.
+    threshold = np.clip(np.median(ranked[ranked > best - 3.5]) - 3.5, -8, THRESHOLD + 0.5)
+    judgement = weigh(vectors, meaning, expected, logits, float(threshold))
     return Lesson(vectors, merge_short_pages(pages), meaning.negatives(), judgement.evidence, judgement.appeal, meaning)
 
 
@@ -79,68 +85,89 @@ def fit_model(lesson: Lesson) -> CategoryModel:
 
 
 def _fit_function(lesson: Lesson, calibrate: bool = True) -> tuple[KernelFunction, np.ndarray]:
-    """The log odds of showing the keyword, and each image's weight in its bag."""
-    right, wrong = lesson.marked(True), lesson.marked(False)
+    """The log odds of showing the keyword, and each image's weight in its bag.
+
+    The paper's sMIL carries over best to other kinds of photo, and a hard margin tells look-alikes apart best.
+    Where text or marks say which images are right, the model is a mean of the two.
+    """
     unmarked = ~lesson.is_marked()
     bags = [kept for bag in lesson.bags if (kept := [image for image in bag if unmarked[image]])]
-    if lesson.evidence is not None or not bags:
-        evidence = np.zeros(len(lesson.vectors)) if lesson.evidence is None else lesson.evidence
-        return _fit_taught(lesson, bags, evidence, calibrate)
-    negatives = np.concatenate([wrong, lesson.negatives])
-    fit = fit_smil([lesson.vectors[bag] for bag in bags], negatives, negative_costs=_costs(len(wrong), len(negatives)))
-    function = typicality(fit)
-    if len(right) or len(wrong):
-        return _fit_taught(lesson, bags, function.decision(lesson.vectors), calibrate)
-    return function, _weights(fit, bags, len(lesson.vectors))
-
-
-def _fit_taught(
-    lesson: Lesson, bags: list[list[int]], evidence: np.ndarray, calibrate: bool
-) -> tuple[KernelFunction, np.ndarray]:
-    """sMIL where the evidence sets the weights, its surest images are bags of one, and its rejects are negatives."""
-    vectors, right, wrong = lesson.vectors, lesson.marked(True), lesson.marked(False)
-    in_bags = np.isin(np.arange(len(vectors)), [image for bag in bags for image in bag])
-    evidence = lesson.follow_marks(vectors, evidence)
-    certain = np.flatnonzero(in_bags & (evidence > CERTAIN))
-    certain = certain[:: 1 + len(certain) // MOST_CERTAIN]
-    rejected = np.flatnonzero(in_bags & (evidence < REJECTED))
-    if not len(right) and not (in_bags & (evidence > 0)).any():
+    evidence = lesson.evidence
+    if evidence is None and bags:
+        function, weights = _fit_bags(lesson, bags, np.ones(len(unmarked)))
+        if not lesson.marks:
+            return function, weights
+        evidence = function.decision(lesson.vectors)
+    evidence = lesson.follow_marks(lesson.vectors, np.zeros(len(unmarked)) if evidence is None else evidence)
+    evidence[~np.isin(np.arange(len(evidence)), [image for bag in bags for image in bag])] = np.nan
+    bags = [bag for bag in bags if evidence[bag].max() > 0]
+    if not bags and not any(lesson.marks.values()):
         raise InvalidInputError("No image is left that could show the keyword. Mark at least one image as right.")
+    margin = _Margin(lesson, evidence)
+    sharp = margin.log_odds(margin.held_out_cut() if calibrate else DEFAULT_CUT)
+    if not bags:
+        return sharp, np.zeros(len(evidence), np.float32)
+    broad, weights = _fit_bags(lesson, bags, sigmoid(np.nan_to_num(evidence)))
+    return _mean(sharp, broad), weights
 
-    def fit(used: Callable[[np.ndarray], np.ndarray]) -> tuple[Fit, list[list[int]]]:
-        weights = sigmoid(evidence) * (evidence >= REJECTED) * used(np.arange(len(vectors)))
-        pages = [kept for bag in bags if (kept := [i for i in bag if weights[i] > 0]) and weights[kept].max() > 0.5]
-        singles = np.concatenate([right, vectors[certain[used(certain)]]])
-        shipped = lesson.negatives[used(np.arange(len(lesson.negatives)))]
-        negatives = np.concatenate([wrong, vectors[rejected[used(rejected)]], shipped])
-        return fit_smil(
-            [*(vectors[page] for page in pages), *singles[:, None]],
-            negatives,
-            _TAUGHT,
-            first_weights=[*(weights[page] for page in pages), *np.ones((len(singles), 1))],
-            bag_shares=np.ones(len(pages) + len(singles)),
-            bag_costs=np.append(np.ones(len(pages)), _costs(len(right), len(singles))),
-            negative_costs=_costs(len(wrong), len(negatives)),
-        ), pages
 
-    whole, pages = fit(lambda indexes: np.ones(len(indexes), bool))
-    cut = -0.15
-    if calibrate and len(certain) >= 2 * FOLDS:
-        folds = np.arange(max(len(vectors), len(lesson.negatives))) % FOLDS
-        folds[certain] = np.arange(len(certain)) % FOLDS
-        positives, negatives = [], []
+def _fit_bags(lesson: Lesson, bags: list[list[int]], first: np.ndarray) -> tuple[KernelFunction, np.ndarray]:
+    wrong = lesson.marked(False)
+    negatives = np.concatenate([wrong, lesson.negatives])
+    fit = fit_smil(
+        [lesson.vectors[bag] for bag in bags],
+        negatives,
+        first_weights=[first[bag] for bag in bags],
+        negative_costs=_costs(len(wrong), len(negatives)),
+    )
+    weights = np.zeros(len(first), np.float32)
+    for bag, shares in zip(bags, fit.weights, strict=True):
+        weights[bag] = np.maximum(weights[bag], shares)
+    return typicality(fit), weights
+
+
+class _Margin:
+    """sMIL on bags of one, the marked and the surest images, against the marked, rejected and given negatives."""
+
+    def __init__(self, lesson: Lesson, evidence: np.ndarray) -> None:
+        self._right, self._wrong = lesson.marked(True), lesson.marked(False)
+        sure = lesson.vectors[(evidence > CERTAIN) | ((evidence > 0) & ((evidence > CERTAIN).sum() < FOLDS))]
+        self._sure = sure[:: 1 + len(sure) // MOST_CERTAIN]
+        self._negatives = np.concatenate([lesson.vectors[evidence < REJECTED], lesson.negatives])
+
+    def log_odds(self, cut: float) -> KernelFunction:
+        margin = self._fit(self._sure, self._negatives)
+        return replace(margin, coefficients=SLOPE * margin.coefficients, bias=SLOPE * (margin.bias - cut))
+
+    def held_out_cut(self) -> float:
+        if len(self._sure) < 2 * FOLDS:
+            return DEFAULT_CUT
+        sides = (self._sure, self._negatives)
+        margins = [np.empty(len(side)) for side in sides]
         for fold in range(FOLDS):
-            decide = fit(lambda indexes, fold=fold: folds[indexes] != fold)[0].function.decision
-            held = folds == fold
-            positives += [decide(vectors[certain[held[certain]]])]
-            negatives += [
-                decide(vectors[rejected[held[rejected]]]),
-                decide(lesson.negatives[held[: len(lesson.negatives)]]),
-            ]
-        cut = held_out_cut(np.concatenate(positives), np.concatenate(negatives))
-    margin = whole.function
-    function = replace(margin, coefficients=SLOPE * margin.coefficients, bias=SLOPE * (margin.bias - cut))
-    return function, _weights(whole, pages, len(vectors))
+            function = self._fit(*(np.delete(side, np.s_[fold::FOLDS], axis=0) for side in sides))
+            for side, held_out in zip(sides, margins, strict=True):
+                held_out[fold::FOLDS] = function.decision(side[fold::FOLDS])
+        return held_out_cut(*margins)
+
+    def _fit(self, sure: np.ndarray, negatives: np.ndarray) -> KernelFunction:
+        positives, negatives = np.concatenate([self._right, sure]), np.concatenate([self._wrong, negatives])
+        return fit_smil(
+            list(positives[:, None]),
+            negatives,
+            _HARD,
+            bag_costs=_costs(len(self._right), len(positives)),
+            negative_costs=_costs(len(self._wrong), len(negatives)),
+        ).function
+
+
+def _mean(sharp: KernelFunction, broad: KernelFunction) -> KernelFunction:
+    """Their weighted mean, with each vector that they share held once."""
+    vectors = np.concatenate([sharp.vectors, broad.vectors])
+    _, first, row = np.unique(vectors.view(f"V{vectors[0].nbytes}").ravel(), return_index=True, return_inverse=True)
+    coefficients = np.bincount(row, np.append((1 - BROAD) * sharp.coefficients, BROAD * broad.coefficients))
+    bias = (1 - BROAD) * sharp.bias + BROAD * broad.bias
+    return replace(sharp, vectors=vectors[first], coefficients=coefficients, bias=bias)
 
 
 def _fit_appeal(lesson: Lesson) -> tuple[np.ndarray, float]:
@@ -163,10 +190,3 @@ def _fit_appeal(lesson: Lesson) -> tuple[np.ndarray, float]:
 
 def _costs(marked: int, total: int) -> np.ndarray:
     return np.where(np.arange(total) < marked, MARK_COST, 1.0)
-
-
-def _weights(fit: Fit, bags: Sequence[Sequence[int]], images: int) -> np.ndarray:
-    weights = np.zeros(images, np.float32)
-    for bag, shares in zip(bags, fit.weights, strict=False):
-        weights[bag] = np.maximum(weights[bag], shares)
-    return weights

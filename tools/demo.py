@@ -78,8 +78,8 @@ def _run(photos: Photos, store: Store, gallery: Path, progress: Progress) -> Out
     )
     pictures = [Picture(Provenance(str(file)), file.read_bytes, file in photos.relevant) for file in unseen]
     write_gallery(gallery, ranking, pictures, note=note)
-    sizes = len(bags), len(crawled), len(unseen), sum(labels)
-    return Outcome(photos.keyword, *sizes, *precisions, *(average_precision(labels, o) for o in orders), str(gallery))
+    measures = precisions[0], precisions[1], average_precision(labels, orders[0]), average_precision(labels, orders[1])
+    return Outcome(photos.keyword, len(bags), len(crawled), len(unseen), sum(labels), *measures, str(gallery))
 
 
 def _import_bag(store: Store, keyword: str, page: int, files: list[Path]) -> None:

@@ -93,13 +93,14 @@ def rerank(
     from ...corpus.sources import expand
 
     sources = expand(images)
-    inputs = fetch(sources, allow_host)
+    server_downloads = server and not allow_host and not html
+    inputs = [] if server_downloads else fetch(sources, allow_host)
     options = {"effort": effort, "language": language, "push_down_duplicates": push_down_duplicates}
     if server:
         from ...service.client import Client
 
         with Client(server, api_key, tls_ca or tls) as client:
-            ranking = client.rerank(query, inputs, **options)
+            ranking = client.rerank(query, _located(sources) if server_downloads else inputs, **options)
     else:
         ranking = local_reranker(store, device).rerank(query, inputs, **options)
     readers = [partial(_read, image) for image in inputs]
@@ -116,7 +117,7 @@ def local_reranker(store: Path | None, device: str | None = None) -> "Reranker":
 
 def fetch(sources: Sequence["Source"], allow_hosts: list[str] | None) -> list[ImageInput]:
     """Paths as they are, and URLs downloaded."""
-    images = [Url(source.location) if source.is_url else Path(source.location) for source in sources]
+    images = _located(sources)
     if not any(source.is_url for source in sources):
         return [image for image in images if isinstance(image, Path)]
     import asyncio
@@ -141,16 +142,18 @@ def report_ranking(
     as_json: bool,
 ) -> None:
     """Print the ranking, and write its gallery. The sequences are in the order as returned."""
-    results = [asdict(result) | {"source": provenances[result.index].source} for result in ranking.results[:top]]
+    results = ranking.results[:top]
     if as_json:
-        print_json(asdict(ranking) | {"results": results})
+        rows = [asdict(result) | {"source": provenances[result.index].source} for result in results]
+        print_json(asdict(ranking) | {"results": rows})
     else:
         meaning = "" if ranking.calibrated else "; a score says how typical an image is of the list"
         stderr.print(f"{len(ranking.results)} images, ranked by the method {ranking.method!r}{meaning}.")
         for result in results:
-            copy = result["duplicate_of"]
-            remark = result["error"] or (copy is not None and f"copy of {provenances[copy].source}")
-            stdout.out(_printable(f"{result['score']:.3f}  {result['source']}{f'  ({remark})' if remark else ''}"))
+            copy = result.duplicate_of
+            remark = result.error or (copy is not None and f"copy of {provenances[copy].source}")
+            line = f"{result.score:.3f}  {provenances[result.index].source}"
+            print(_printable(f"{line}  ({remark})" if remark else line))
     if html:
         from ..gallery import Picture, write_gallery
 
@@ -165,6 +168,10 @@ def print_versions(versions: Sequence["Version"], as_json: bool) -> None:
     for version in versions:
         counts = "{accepted} of {images} images accepted, {bags} bags, {negatives} negatives, {marks} marks"
         stdout.print(f"{version.name}: version {version.version} ({counts.format(**version.summary)})")
+
+
+def _located(sources: Sequence["Source"]) -> list[Path | Url]:
+    return [Url(source.location) if source.is_url else Path(source.location) for source in sources]
 
 
 def _printable(line: str) -> str:
