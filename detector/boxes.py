@@ -48,7 +48,7 @@ def hits(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
 def centred_in(boxes: np.ndarray, regions: np.ndarray) -> np.ndarray:
     """Whether each box has its centre in any of the regions."""
     offsets = np.abs(centres(boxes)[:, None] - centres(regions))
-    return (offsets <= regions[:, 2:4] / 2).all(axis=2).any(axis=1)
+    return np.asarray(offsets <= regions[:, 2:4] / 2).all(axis=2).sum(axis=1) > 0
 
 
 def suppress(detections: np.ndarray, softness: float, support: float = 0.0) -> np.ndarray:

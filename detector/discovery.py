@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
+from skimage import measure
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 
@@ -64,7 +64,7 @@ def _sample(tokens: np.ndarray) -> np.ndarray:
 
 def _cluster(tokens: np.ndarray, fitted: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Each token's cluster, and its cosine to that cluster's centre."""
-    means = KMeans(count, n_init=2, random_state=0).fit(_sample(tokens[fitted])).cluster_centers_
+    means = KMeans(count, n_init=2, random_state=0).fit(_sample(tokens[fitted])).cluster_centers_  # pyright: ignore[reportArgumentType]
     cosines = tokens @ (means / (np.linalg.norm(means, axis=1, keepdims=True) + 1e-9)).T
     return cosines.argmax(axis=1), cosines.max(axis=1)
 
@@ -78,21 +78,20 @@ def _subject(tokens: np.ndarray, shapes: Sequence[tuple[int, int]]) -> np.ndarra
 
 
 def _rim(shape: tuple[int, int]) -> np.ndarray:
-    return ~ndimage.binary_erosion(np.ones(shape, bool)).ravel()
+    rim = np.ones(shape, bool)
+    rim[1:-1, 1:-1] = False
+    return rim.ravel()
 
 
 def _blobs(likeness: np.ndarray, photo: Photo) -> np.ndarray:
     """Rows of a box, its tokens' mean likeness and the share of it that they fill."""
-    labels, _ = ndimage.label(likeness > 0)
     token = np.array([photo.width, photo.height]) / likeness.shape[::-1]
     rows = []
-    for number, (down, across) in enumerate(ndimage.find_objects(labels), 1):
-        member = labels[down, across] == number
-        if member.sum() >= 3:
-            corner, size = token * (across.start, down.start), token * member.shape[::-1]
-            rows.append(
-                [*corner, *size, likeness[down, across][member].mean(), ndimage.binary_fill_holes(member).mean()]
-            )
+    for blob in measure.regionprops(np.asarray(measure.label(likeness > 0, connectivity=1)), likeness):
+        if blob.area >= 3:
+            top, left, bottom, right = blob.bbox
+            corner, size = token * (left, top), token * (right - left, bottom - top)
+            rows.append([*corner, *size, blob.intensity_mean, blob.area_filled / blob.area_bbox])
     return np.array(rows).reshape(-1, 6)
 
 

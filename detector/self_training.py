@@ -14,14 +14,15 @@ D = TypeVar("D", bound=Detector)
 
 FIRST_ROUND = 20  # parts; after that a round may double the training set
 _BELIEVED = 0.6  # the most that a round takes of its candidates, so that the metric always has a say
-_CANDIDATE, _DOUBTFUL = 0.85, 0.8  # of the bars, which are strict because half the labels set them
+_CANDIDATE, _DOUBTFUL = 0.85, 0.8  # shares of the bars, from which a detection may be added, or is no sure clutter
 
 
 @dataclass(frozen=True)
 class Bars:
-    """Scores from cross-validation: the best cut, and the one from which a detection is most likely a part."""
+    """Scores from cross-validation: the best cut, and those from which a detection is probably and surely a part."""
 
     threshold: float
+    probable: float
     certain: float
 
 
@@ -45,15 +46,17 @@ def self_train(
 ) -> Iterator[Round[D]]:
     """Start from `detector`, which was trained on `examples`, and yield rounds.
 
-    A photo offers no more candidates than the fullest labelled photo has parts, and none if its detections are weak.
-    Parts that were added stay as they are. The rounds end when the candidates are down to a third of the parts
-    added, since those that every round passed over are wrong too often.
+    Only photos in which that first detector finds a probable part are used. Later ones would let a mistake in a photo
+    without the part breed more. A photo offers no more candidates than the fullest labelled photo has parts. Parts
+    that were added stay as they are. The rounds end when the candidates are down to a third of the parts added, since
+    those that every round passed over are wrong too often.
     """
     per_photo = max(len(example.boxes) for example in examples)
     known = [Part(example.photo, box) for example in examples for box in example.boxes]
+    found = dict(zip(pool, in_parallel(detector.detect, pool), strict=True))
+    pool = [photo for photo in pool if (found[photo][:, 4] >= bars.probable).any()]
     taken = {photo: as_boxes([]) for photo in pool}
     while True:
-        found = dict(zip(pool, in_parallel(detector.detect, pool), strict=True))
         candidates = [
             Part(photo, box)
             for photo in pool
@@ -70,6 +73,7 @@ def self_train(
         guessed = [_guess(photo, taken[photo], found[photo], per_photo, bars) for photo in pool if len(taken[photo])]
         detector = train([*examples, *guessed])
         yield Round(added, len(candidates), guessed, detector)
+        found = dict(zip(pool, in_parallel(detector.detect, pool), strict=True))
 
 
 def _apart(detections: np.ndarray, boxes: np.ndarray) -> np.ndarray:

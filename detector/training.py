@@ -19,8 +19,9 @@ from .self_training import Bars, Round, self_train
 from .settings import TrainingOptions
 from .tokens import grid_for, train_tokens
 
-_UNTESTED = Bars(threshold=0.35, certain=0.45)  # for one labelled photo, which leaves none to hold out
-_CERTAIN_CASCADE, _CERTAIN = 0.95, 0.65  # shares of a typical part's score: the cascade's clutter comes closer to it
+_UNTESTED = Bars(0.35, 0.4, 0.45)  # for one labelled photo, which leaves none to hold out
+# Shares of a typical part's score. The cascade's clutter comes closer to that than the tokens' does.
+_PROBABLE, _CERTAIN_FOR_CASCADE = 0.65, 0.95
 
 
 class Validation(msgspec.Struct, frozen=True):
@@ -62,7 +63,8 @@ class HeldOut:
         if not curve.right.any():
             return _UNTESTED
         typical = float(np.median(curve.scores[curve.right]))
-        return Bars(curve.best_threshold(), max(typical * (_CERTAIN_CASCADE if weight == 1 else _CERTAIN), 0.2))
+        threshold, certain = curve.best_threshold(), typical * (_CERTAIN_FOR_CASCADE if weight == 1 else _PROBABLE)
+        return Bars(threshold, max(threshold, _PROBABLE * typical), max(certain, 0.2))
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ class Recipe:
         n_labelled = sum(len(example.boxes) > 0 for example in examples)
         if n_labelled < 2:
             return None
-        n_folds = 2 if n_labelled >= 12 else min(n_labelled, 4)
+        n_folds = 2 if n_labelled >= 16 else min(n_labelled, 4)
         ordered = sorted(examples, key=lambda example: not len(example.boxes))
 
         def fold(number: int) -> list[list[np.ndarray]]:

@@ -124,7 +124,7 @@ def test_self_training_wraps_any_detector():
 
     pool = {example.photo: example.boxes for example in TEST}
     rounds = list(
-        self_train(Oracle(), lambda _: Oracle(), scenes(0, 1, 2), list(pool), confidence_costs, Bars(0.5, 0.6))
+        self_train(Oracle(), lambda _: Oracle(), scenes(0, 1, 2), list(pool), confidence_costs, Bars(0.5, 0.5, 0.6))
     )
     assert [len(finished.added) for finished in rounds] == [5, 2]
     for guess in rounds[-1].guessed:
@@ -136,3 +136,17 @@ def test_discovery_finds_the_part_that_recurs(encoder):
     proposals = discover(list(truth), encoder)
     found = [sum(hits(example.boxes, truth[example.photo]).any() for example in part.examples) for part in proposals]
     assert max(found[:3]) >= 7
+
+
+def test_a_detector_that_goes_wrong_cannot_admit_photos_without_the_part():
+    class Stub:
+        def __init__(self, score_elsewhere):
+            self.score_elsewhere = score_elsewhere
+
+        def detect(self, photo):
+            return np.array([[10, 10, 30, 20, 0.9 if photo in with_part else self.score_elsewhere]])
+
+    pool = [example.photo for example in TEST]
+    with_part = pool[:4]
+    rounds = list(self_train(Stub(0.2), lambda _: Stub(1.0), LABELLED, pool, confidence_costs, Bars(0.5, 0.5, 0.6)))
+    assert {part.photo for finished in rounds for part in finished.added} == set(with_part[:3])
