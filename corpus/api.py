@@ -143,7 +143,7 @@ class Client:
 
     async def take_turn(self, quota: Quota) -> None:
         """Wait until the quota has room and count one request, or raise ServiceError if that is a long way off."""
-        while wait := await asyncio.to_thread(self._reserve, quota):  # noqa: ASYNC110 (other processes share the quota)
+        while wait := await asyncio.to_thread(self._reserve, quota):
             if wait > PAUSE_WITHOUT_ADVICE and quota.name not in self._warned:
                 self._warned.add(quota.name)
                 logging.getLogger("bagrank").warning(

@@ -2,12 +2,15 @@
 
 import asyncio
 import os
+import socket
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from itertools import count
 from typing import Any
 from unittest import mock
+
+from yarl import URL
 
 from ..corpus.download import DownloadError
 from ..corpus.fetcher import Encode, Failure, Fetcher, failure_of, read_file
@@ -21,7 +24,7 @@ os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 
 try:
     import ray
-    from ray.exceptions import RayActorError
+    from ray.exceptions import RayActorError, RayError
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 except ModuleNotFoundError as error:
     raise BagrankError("--ray needs an extra. Install it with: pip install 'bagrank[ray]'") from error
@@ -53,9 +56,12 @@ def connected(address: str) -> Iterator[int]:
             with private_cluster():
                 ray.init("local", include_dashboard=False, **options)
         else:
+            if address != "auto":  # Ray itself would try for many minutes
+                head = URL(address if "://" in address else f"//{address}")
+                socket.create_connection((head.host, head.port or 0), timeout=10).close()
             ray.init(address, **options)
     except (OSError, ValueError, RuntimeError) as error:
-        raise BagrankError(f"Can't join Ray at {address}: {error} Give its head's HOST:PORT, or `local`.") from error
+        raise BagrankError(f"Can't join Ray at {address}: {error}. Give its head's HOST:PORT, or `local`.") from error
     try:
         yield max(1, int(ray.cluster_resources().get("CPU", 0)))
     finally:
@@ -132,8 +138,7 @@ class RayWorkers:
         self._settings = settings
         self._make_encode = make_encode
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
-        shared: Any = ray.remote(num_cpus=0, max_concurrency=_UNLIMITED, scheduling_strategy=here)(_SharedLimits)
-        self._shared = shared.remote()
+        self._shared = _spawn(_SharedLimits, num_cpus=0, scheduling_strategy=here, max_restarts=-1, max_task_retries=-1)
         self._numbers = count()
         self._ready: dict[int, Any] = {}
         self._load = Counter[int]()
@@ -151,7 +156,7 @@ class RayWorkers:
                 return await self._ready[number].get.remote(source, data)
             except RayActorError:
                 self._replace(number)
-            except ray.exceptions.RayTaskError as error:
+            except RayError as error:
                 raise explained(error) from error
             finally:
                 self._load[number] -= 1
@@ -164,8 +169,7 @@ class RayWorkers:
             ray.kill(worker)
 
     async def _start(self) -> None:
-        kind: Any = ray.remote(num_cpus=1, max_concurrency=_UNLIMITED, scheduling_strategy="SPREAD")(_FetchWorker)
-        number, worker = next(self._numbers), kind.remote()
+        number, worker = next(self._numbers), _spawn(_FetchWorker, num_cpus=1, scheduling_strategy="SPREAD")
         await worker.start.remote(self._settings, self._shared, number, self._make_encode)
         self._ready[number] = worker
 
@@ -184,6 +188,10 @@ class RayWorkers:
             ray.kill(worker)
             self._shared.forget.remote(number)
             self._starting.add(asyncio.create_task(self._start()))
+
+
+def _spawn(kind: type, **options: Any) -> Any:
+    return ray.remote(kind).options(max_concurrency=_UNLIMITED, **options).remote()
 
 
 def explained(error: BaseException) -> BagrankError:

@@ -16,7 +16,7 @@ from ..features.encoders import Encoders
 from ..features.settings import EncoderSettings
 from ..progress import Progress, silent
 from ..settings import load
-from .cluster import TRIES, connected, explained, ray
+from .cluster import TRIES, RayError, connected, explained, ray
 from .feature_sets import feature_set
 from .ranking import Features
 from .reranker import Reranker
@@ -71,7 +71,7 @@ def train_all(
             keyword, marks = running.pop(ready)
             try:
                 outcome = _commit(store, keyword, marks, ray.get(ready))
-            except ray.exceptions.RayError as error:
+            except RayError as error:
                 outcome = explained(error)
             if outcome is None:
                 submit(keyword)
@@ -108,7 +108,7 @@ def _train(part: _Slice, features: Features) -> _Trained:
         try:
             copy = _Copy(opened.database, readonly=False)
             copy.sample = part.sample
-            about = asdict(part.category) | {"bags": 0, "images": 0}
+            about: dict[str, Any] = asdict(part.category) | {"bags": 0, "images": 0}
             copy.put_category(about.pop("keyword"), **about)
             copy.add_images(keyword, part.images)
             for bag in part.bags:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import socket
 
 import pytest
 
@@ -11,6 +12,7 @@ from bagrank.corpus.importing import import_pages, pages_of
 from bagrank.corpus.maintenance import check
 from bagrank.corpus.settings import IngestSettings
 from bagrank.corpus.store import Store
+from bagrank.errors import BagrankError
 from bagrank.features.encoders import Encoders
 from bagrank.service.ranking import Stored
 from bagrank.service.reranker import Reranker
@@ -107,3 +109,10 @@ def test_crawl_and_training_on_the_cluster_give_the_local_store(cluster, bagrank
             Reranker(remote, reranker.encoders).rerank(keyword, images).results
             == reranker.rerank(keyword, images).results
         )
+
+
+def test_a_cluster_that_is_not_there_gets_a_message():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        with pytest.raises(BagrankError, match="Can't join Ray"), connected(f"127.0.0.1:{unused.getsockname()[1]}"):
+            pass
