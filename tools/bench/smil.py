@@ -76,6 +76,10 @@ def seconds(job: Callable[[], object], repeats: int) -> float:
 
 def against_peers() -> None:
     bags, negatives = make_problem(20, 50, 2000)
+    as_written = {
+        kernel: seconds(partial(fit_smil, bags, negatives, Options(kernel, rounds=0, solver="cvxpy")), 1)
+        for kernel in ("rbf", "linear")
+    }
     rows = []
     sharp = Options(temperature=0.25, narrowing=1)  # the defaults settle before their last round on these vectors
     for options in (DEFAULTS, sharp, replace(sharp, kernel="linear")):
@@ -83,9 +87,8 @@ def against_peers() -> None:
         same_rounds = replace(options, rounds=fit.rounds)
         ours = seconds(partial(fit_smil, bags, negatives, options), 7)
         libsvm = seconds(partial(libsvm_rounds, bags, negatives, same_rounds), 5)
-        cvxpy = seconds(partial(fit_smil, bags, negatives, replace(options, solver="cvxpy", rounds=0)), 1)
         agreement = np.corrcoef(np.concatenate(fit.scores), libsvm_rounds(bags, negatives, same_rounds))[0, 1]
-        peers = (f"{peer:.3f} s ({peer / ours:.1f}x)" for peer in (libsvm, cvxpy))
+        peers = (f"{peer:.3f} s ({peer / ours:.1f}x)" for peer in (libsvm, as_written[options.kernel]))
         rows.append((options.kernel, fit.rounds, f"{ours:.3f} s", *peers, f"{agreement:.4f}"))
     columns = ("Kernel", "Rounds", "Ours", "libsvm, same rounds", "cvxpy, one solve", "Correlation with libsvm")
     print_table(columns, rows, "20 bags of 50 and 2,000 negatives")

@@ -7,14 +7,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+import jinja2
 import numpy as np
 
 from ...corpus.sources import printable
-from ...errors import BagrankError
-from ...features.decode import decode
 from ...mil.metrics import precision_recall_curve, roc_curve
+from ..gallery import thumbnail
 
-THUMBNAIL_SIDE = 160
 MISTAKES = 6
 MOST_IN_LEGEND = 12
 
@@ -89,10 +88,8 @@ def worst_mistakes(name: str, judged: Judged, cut: float = np.inf) -> list[Galle
 
 
 def render(report: Report) -> str:
-    import jinja2
-
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
-    environment.filters |= {"drawing": _drawing, "thumbnail": _thumbnail, "printable": printable}
+    environment.filters |= {"drawing": _drawing, "thumbnail": thumbnail, "printable": printable}
     return environment.get_template("report.html").render(report=report)
 
 
@@ -117,19 +114,4 @@ def _drawing(plot: Plot) -> str:
         if len(lines) <= MOST_IN_LEGEND:
             axes.legend(lines, list(plot.lines), fontsize="small")
         figure.savefig(file, format="svg", metadata={"Date": None})
-    return _data_uri("svg+xml", file)
-
-
-def _thumbnail(path: Path) -> str:
-    try:
-        image = decode(path.read_bytes(), THUMBNAIL_SIDE)
-    except BagrankError:  # an unreadable image of a list ranks last, which makes it a mistake if it is relevant
-        return ""
-    image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
-    file = io.BytesIO()
-    image.save(file, "JPEG", quality=80)
-    return _data_uri("jpeg", file)
-
-
-def _data_uri(kind: str, file: io.BytesIO) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+    return f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"
