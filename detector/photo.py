@@ -9,10 +9,11 @@ from typing import Protocol, TypeVar
 
 import cv2
 import numpy as np
-from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
 from ..features.decode import decode, inspect
+from ..features.settings import EncoderSettings
+from ..settings import load
 from .boxes import as_boxes, sides
 
 T = TypeVar("T")
@@ -32,7 +33,7 @@ def in_parallel(
 ) -> list[R]:
     """Map on threads, telling `count` how many are done. The encoder, OpenCV and the kernels release the GIL."""
     results: list[R] = []
-    pool = ThreadPoolExecutor(cpu_count())
+    pool = ThreadPoolExecutor(load(EncoderSettings).cores)
     try:
         with threadpool_limits(1, "blas"):
             for result in pool.map(function, items):

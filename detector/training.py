@@ -127,7 +127,7 @@ def _ignore_unlabelled(held_out: HeldOut, weight: float) -> tuple[list[Example],
     return examples, count
 
 
-@threadpool_limits.wrap(1, "blas")  # faster for matrices this small, and the same result on any machine
+@threadpool_limits.wrap(1, "blas")  # the matrices are small, and the work is shared out by photo and by fold
 def train(
     examples: Sequence[Example],
     pool: Sequence[Photo],
