@@ -171,9 +171,9 @@ def export(
         left_out[reason] = left_out.get(reason, 0) + 1
     if not chosen:
         counts = ", ".join(f"{count} {reason}" for reason, count in left_out.items())
-        raise InvalidInputError(
-            f"No image of {keyword!r} is left to export ({counts}). Relax --min-score or --licence."
-        )
+        again = "only_vectors_kept" in left_out
+        remedy = "Crawl or import it again without --keep vectors" if again else "Relax --min-score or --licence"
+        raise InvalidInputError(f"No image of {keyword!r} is left to export ({counts}). {remedy}.")
     samples = (Sample(image, data, score) for image, score in chosen if (data := store.image_bytes([image.id])[0]))
     write_dataset(folder, ranked.ranking.query, samples, layout)
     return ExportReport(ranked.ranking.query, str(folder), len(chosen), left_out)

@@ -24,7 +24,7 @@ from ..cli.common import print_table
 
 DELAY = 0.1
 CONNECTIONS = 256
-PEER_THREADS = (32, 64, 128)
+PEER_THREADS = (64, 128, 256)
 
 
 def distinct_jpegs(data: Path, count: int) -> list[bytes]:
