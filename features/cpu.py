@@ -11,7 +11,7 @@ from safetensors import safe_open
 from . import weights
 from .checkpoints import SIGLIP2, WEIGHTS
 from .graph import GraphBuilder
-from .recipes import PREPROCESSING, STOCK, Recipe, positions, to_patches
+from .recipes import PREPROCESSING, SMALL, STOCK, Recipe, positions, to_patches
 from .runtime import compile_graph, load_graph, ov
 from .settings import EncoderSettings
 from .tokenizer import Tokenizer
@@ -28,7 +28,8 @@ class CpuBackend:
         run = load_graph(recipe.fingerprint, lambda: self._image_graph(recipe), self._settings)
         return lambda pixels: run(to_patches(pixels, recipe.patch))[0][:, 0]
 
-    def image_tokens(self, recipe: Recipe) -> PixelFunction:
+    def image_tokens(self) -> PixelFunction:
+        recipe = SMALL
         tower = recipe.tower(self._settings.model_dir)
         run = load_graph(f"{recipe.name}-tokens-{PREPROCESSING}", GraphBuilder(tower).image_tokens, self._settings)
         table = tower.positions

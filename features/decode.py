@@ -12,6 +12,8 @@ from ..errors import InvalidInputError
 MAX_BYTES = 50 * 2**20
 MAX_PIXELS = 120_000_000  # above a 108-megapixel phone photo
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
+EXACT_BOX = "exact box"
+"""In a reduced image's `info`: its size, which is rounded up, and the part of that which the picture covers."""
 
 Reason = Literal["empty", "html", "not_an_image", "truncated", "too_many_bytes", "too_many_pixels"]
 
@@ -65,14 +67,16 @@ def decode(data: bytes, min_side: int | None = None) -> Image.Image:
     """
     image = _open(data)
     try:
-        if min_side:
-            image.draft("RGB", (min_side, min_side))
+        reduced = image.draft("RGB", (min_side, min_side)) if min_side else None
         image.load()
         upright = _UPRIGHT.get(_orientation(image))
         flat = _to_rgb(image)
     except Exception as error:  # Pillow's decoders raise many types on damaged data
         raise _damaged() from error
-    return flat if upright is None else flat.transpose(upright)
+    if upright is not None:
+        flat, reduced = flat.transpose(upright), None
+    flat.info[EXACT_BOX] = reduced and (flat.size, reduced[1])
+    return flat
 
 
 def _open(data: bytes) -> ImageFile.ImageFile:

@@ -2,22 +2,31 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from functools import cache
+from typing import Protocol, TypeVar
 
 import numpy as np
+from cachetools import LRUCache, cached
 from numpy.typing import NDArray
 from PIL import Image
 
+from ..errors import InvalidInputError
 from ..settings import load
 from .recipes import GLANCE, SMALL, STOCK, Recipe
 from .settings import EncoderSettings
 from .weights import Floats
 
-if TYPE_CHECKING:
-    from .cpu import CpuBackend
-
 T = TypeVar("T")
+
+
+class Backend(Protocol):
+    """Makes thread-safe functions from (images, height, width, 3) pixels, or a sentence, to raw vectors."""
+
+    def image_vectors(self, recipe: Recipe) -> Callable[[NDArray[np.uint8]], Floats]: ...
+
+    def image_tokens(self) -> Callable[[NDArray[np.uint8]], Floats]: ...
+
+    def text_vector(self) -> Callable[[str], Floats]: ...
 
 
 class ImageEncoder(Protocol):
@@ -52,7 +61,7 @@ def _unit(vectors: Floats) -> Floats:
 
 
 class NeuralEncoder:
-    def __init__(self, recipe: Recipe, backend: Callable[[], "CpuBackend"]) -> None:
+    def __init__(self, recipe: Recipe, backend: Callable[[], Backend]) -> None:
         self.recipe = recipe
         self.min_side = recipe.side
         self.dimensions = recipe.dimensions
@@ -73,9 +82,9 @@ class NeuralEncoder:
 class SmallEncoder(NeuralEncoder):
     """DINOv2-small, which also describes each patch."""
 
-    def __init__(self, backend: Callable[[], "CpuBackend"]) -> None:
+    def __init__(self, backend: Callable[[], Backend]) -> None:
         super().__init__(SMALL, backend)
-        self._tokens = _once(lambda: backend().image_tokens(SMALL))
+        self._tokens = _once(lambda: backend().image_tokens())
 
     def tokens(self, pixels: NDArray[np.uint8]) -> tuple[Floats, Floats]:
         """From (images, height, width, 3), sides multiples of 14, to (images, 384) and (images, rows, columns, 384).
@@ -90,17 +99,28 @@ class SmallEncoder(NeuralEncoder):
 class Encoders:
     """All the encoders of one process. Every method is thread-safe, and uses one core a call."""
 
-    def __init__(self, settings: EncoderSettings | None = None) -> None:
+    def __init__(self, settings: EncoderSettings | None = None, backend: Backend | None = None) -> None:
         self.settings = settings or load(EncoderSettings)
-        backend = _once(self._open_backend)
-        self.small = SmallEncoder(backend)
-        self.glance = NeuralEncoder(GLANCE, backend)
-        self.stock = NeuralEncoder(STOCK, backend)
-        text_vector = _once(lambda: backend().text_vector())
-        self.text: Callable[[str], Floats] = lru_cache(1024)(lambda sentence: _unit(text_vector()(sentence)))
+        opened = _once(lambda: backend or self._open_backend())
+        self.small = SmallEncoder(opened)
+        self.glance = NeuralEncoder(GLANCE, opened)
+        self.stock = NeuralEncoder(STOCK, opened)
+        text_vector = _once(lambda: opened().text_vector())
+        self._texts = LRUCache[str, Floats](1024)
+        remember = cached(self._texts, key=str, condition=threading.Condition())  # also waits for a call under way
+        self.text: Callable[[str], Floats] = remember(lambda sentence: _unit(text_vector()(sentence)))
         """A sentence's vector, in the space of `glance` and `stock`."""
 
-    def _open_backend(self) -> "CpuBackend":
-        from .cpu import CpuBackend
+    def clear_cache(self) -> None:
+        self._texts.clear()
 
-        return CpuBackend(self.settings)
+    def _open_backend(self) -> Backend:
+        if self.settings.device == "cpu":
+            from .cpu import CpuBackend
+
+            return CpuBackend(self.settings)
+        try:
+            from .torch_backend import TorchBackend
+        except ModuleNotFoundError as error:
+            raise InvalidInputError("The device cuda needs PyTorch. Install bagrank with the extra `torch`.") from error
+        return TorchBackend(self.settings)

@@ -17,8 +17,8 @@ from .settings import EncoderSettings
 
 # Importing OpenVINO's model converter sends a usage event. `import openvino` goes on without it.
 sys.modules.setdefault("openvino.tools.ovc", None)  # pyright: ignore[reportArgumentType]
-import openvino as ov
-from openvino import opset13 as op
+import openvino as ov  # noqa: E402
+from openvino import opset13 as op  # noqa: E402
 
 if sys.modules["openvino.tools.ovc"] is None:
     del sys.modules["openvino.tools.ovc"]
@@ -33,7 +33,7 @@ def _core() -> ov.Core:
 
 def _options(threads: int) -> dict[str, object]:
     """One single-threaded stream a core: images in parallel beat parallel matrix products."""
-    has_bf16 = "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    has_bf16 = _core().get_property("CPU", "INFERENCE_PRECISION_HINT") == ov.Type.bf16
     return {
         "INFERENCE_PRECISION_HINT": "bf16" if has_bf16 else "f32",
         "NUM_STREAMS": threads,
@@ -45,15 +45,19 @@ def _options(threads: int) -> dict[str, object]:
 class CompiledGraph:
     """Thread-safe. A call uses one core and releases the GIL."""
 
-    def __init__(self, model: ov.CompiledModel, backing: object = None) -> None:
+    def __init__(self, model: ov.CompiledModel, backing: mmap.mmap | None = None) -> None:
         self.model = model
         self._backing = backing
         self._local = threading.local()
 
     def __call__(self, *inputs: NDArray) -> list[NDArray[np.float32]]:
-        if not hasattr(self._local, "request"):
+        is_first = not hasattr(self._local, "request")
+        if is_first:
             self._local.request = self.model.create_infer_request()
-        return list(self._local.request.infer(inputs).to_tuple())
+        outputs = list(self._local.request.infer(inputs).to_tuple())
+        if is_first and self._backing and sys.platform == "linux":
+            self._backing.madvise(mmap.MADV_DONTNEED)  # the weights are repacked by now, so the file's pages can go
+        return outputs
 
 
 def compile_graph(graph: ov.Model, threads: int = 1) -> CompiledGraph:
@@ -63,16 +67,18 @@ def compile_graph(graph: ov.Model, threads: int = 1) -> CompiledGraph:
 def load_graph(name: str, build: Callable[[], ov.Model], settings: EncoderSettings) -> CompiledGraph:
     """The graph of this name, compiled for this processor, from the cache if it is there."""
     options = _options(settings.cores)
-    machine = (ov.get_version(), _core().get_property("CPU", "FULL_DEVICE_NAME"), options, os.getenv(_ISA_LIMIT))
+    machine = (
+        ov.get_version(),
+        _core().get_property("CPU", "FULL_DEVICE_NAME"),
+        options,
+        os.getenv("ONEDNN_MAX_CPU_ISA"),
+    )
     file = f"{name}-{hashlib.sha256(repr(machine).encode()).hexdigest()[:12]}.blob"
 
     def write(path: Path) -> None:
         path.write_bytes(compile_graph(build(), settings.cores).model.export_model().getbuffer())
 
     with cached_file(Path(settings.cache_dir).expanduser() / file, write).open("rb") as blob:
-        mapped = mmap.mmap(blob.fileno(), 0, access=mmap.ACCESS_COPY)
+        mapped = mmap.mmap(blob.fileno(), 0, access=mmap.ACCESS_COPY)  # OpenVINO wants it writable, but never writes
     tensor = ov.Tensor(np.frombuffer(mapped, np.uint8), shared_memory=True)
     return CompiledGraph(_core().import_model(tensor, "CPU", options), mapped)
-
-
-_ISA_LIMIT = "ONEDNN_MAX_CPU_ISA"

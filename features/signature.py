@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
+from .decode import EXACT_BOX
+
 SIGNATURE_SIDE = 64
 """A picture decoded at least this large has the same signature as at full size, within the tolerance."""
 
@@ -13,11 +15,16 @@ _LENGTH = _GRID * _GRID * 3
 _NOISE = 1.0  # grey levels, root mean square
 _SHARE_OF_CONTRAST = 0.07
 _LARGEST_LOCAL_CHANGE = 28
+_CELLS = 16
+_BLOCK = 256
+_QUARTERS = np.repeat(np.eye(4), _GRID // 4, axis=0) * 4 / _GRID
+_POOLING = np.kron(np.kron(_QUARTERS, _QUARTERS), np.eye(3)).astype(np.float32)
 
 
 def signature(image: Image.Image) -> bytes:
     """A blurred 16 x 16 copy of an RGB image."""
-    return image.resize((_GRID, _GRID), Image.Resampling.BILINEAR).tobytes()
+    size, box = image.info.get(EXACT_BOX) or (None, None)
+    return image.resize((_GRID, _GRID), Image.Resampling.BILINEAR, box if size == image.size else None).tobytes()
 
 
 class DuplicateIndex:
@@ -27,19 +34,17 @@ class DuplicateIndex:
         self._count = 0
         self._originals: list[int] = []
         self._pixels = np.empty((64, _LENGTH), np.uint8)
-        self._sketches = np.empty((64, 12), np.float32)
+        self._sketches = np.empty((64, 3 * _CELLS), np.float32)
 
     def add(self, signature: bytes) -> int | None:
         """The position of the first earlier picture that this one repeats, if there is one."""
-        pixels = np.frombuffer(signature, np.uint8).astype(np.float32)
-        sketch = pixels.reshape(2, _GRID // 2, 2, _GRID // 2, 3).mean(axis=(1, 3)).ravel()
-        tolerance = _NOISE + _SHARE_OF_CONTRAST * np.sqrt(pixels.reshape(-1, 3).var(axis=0).mean())
+        pixels = np.frombuffer(signature, np.uint8)
+        (sketch,), (tolerance,) = _sketch(pixels[None])
         known = len(self._originals)
         self._count += 1
-        # The quadrants' mean colours can't differ by more than the pixels do, which rules out nearly all pictures.
-        close = np.flatnonzero(np.square(self._sketches[:known] - sketch).mean(axis=1) <= tolerance**2)
-        changes = np.abs(self._pixels[close] - pixels)
-        same = (np.square(changes).mean(axis=1) <= tolerance**2) & (changes.max(axis=1) <= _LARGEST_LOCAL_CHANGE)
+        close = np.flatnonzero(np.square(self._sketches[:known] - sketch).sum(axis=1) <= tolerance)
+        changes = np.abs(self._pixels[close] - pixels.astype(np.float32))
+        same = (np.square(changes).mean(axis=1) <= tolerance) & (changes.max(axis=1) <= _LARGEST_LOCAL_CHANGE)
         if same.any():
             return self._originals[close[same.argmax()]]
         if known == len(self._pixels):
@@ -50,5 +55,27 @@ class DuplicateIndex:
 
 
 def duplicate_of(signatures: Sequence[bytes]) -> list[int | None]:
+    """For each picture, the position of the first earlier one that it repeats."""
+    sketches, tolerances = _sketch(np.frombuffer(b"".join(signatures), np.uint8).reshape(-1, _LENGTH))
+    lengths = np.square(sketches).sum(axis=1)
+    suspect = np.zeros(len(signatures), bool)
+    for start in range(0, len(signatures), _BLOCK):  # most pictures are close to no other, and need no closer look
+        rows = slice(start, start + _BLOCK)
+        distances = lengths[rows, None] + lengths - 2 * sketches[rows] @ sketches.T
+        suspect[rows] = (distances <= np.maximum(tolerances[rows, None], tolerances) + 1).sum(axis=1) > 1
+    places = np.flatnonzero(suspect).tolist()
     index = DuplicateIndex()
-    return [index.add(one) for one in signatures]
+    found = {place: index.add(signatures[place]) for place in places}
+    return [None if (first := found.get(place)) is None else places[first] for place in range(len(signatures))]
+
+
+def _sketch(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of each row: the mean colours of 4 x 4 cells, and the mean squared difference that a copy may have.
+
+    Sketches are scaled so that their squared distance is at most the pixels' mean squared difference.
+    """
+    values = pixels.astype(np.float32) - 128
+    cells = values @ _POOLING
+    colours = cells.reshape(len(values), _CELLS, 3).mean(axis=1)
+    variances = np.einsum("ij,ij->i", values, values) / _LENGTH - np.square(colours).mean(axis=1)
+    return cells / (3 * _CELLS) ** 0.5, np.square(_NOISE + _SHARE_OF_CONTRAST * np.sqrt(variances.clip(0)))

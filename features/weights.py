@@ -11,6 +11,7 @@ from safetensors import safe_open
 Floats = NDArray[np.floating]
 HEAD_WIDTH = 64
 LAYERS = 12
+IMAGENET_MEAN, IMAGENET_DEVIATION = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
 
 class Norm(NamedTuple):
@@ -103,7 +104,7 @@ def dinov2(path: Path) -> Tower:
         _blocks(block),
         tensors.norm("layernorm"),
         positions[1:].reshape(37, 37, -1),
-        tensors.patches("embeddings.patch_embeddings.projection", [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
+        tensors.patches("embeddings.patch_embeddings.projection", IMAGENET_MEAN, IMAGENET_DEVIATION),
         class_token=tensors["embeddings.cls_token"][0, 0] + positions[0],
     )
 

@@ -32,6 +32,8 @@ class Lesson:
     appeal: np.ndarray | None = None
     meaning: Meaning | None = None
     marks: dict[int, bool] = field(default_factory=dict)
+    glances: np.ndarray | None = None
+    """The text model's vector of each image that it read, and zeros for the others."""
 
     def marked(self, right: bool) -> np.ndarray:
         return self.vectors[[image for image, mark in self.marks.items() if mark == right]]
@@ -56,6 +58,7 @@ class Lesson:
             vectors=np.concatenate([self.vectors, vectors]),
             evidence=None if self.evidence is None else np.pad(self.evidence, more),
             appeal=None if self.appeal is None else np.pad(self.appeal, more, constant_values=np.nan),
+            glances=None if self.glances is None else np.pad(self.glances, (more, (0, 0))),
         )
 
 
@@ -134,6 +137,7 @@ def dump(label: Label, model: CategoryModel) -> bytes:
         "weights": model.weights,
         "lesson.vectors": lesson.vectors.astype(np.float16),
         "lesson.negatives": lesson.negatives.astype(np.float16),
+        "lesson.glances": None if lesson.glances is None else lesson.glances.astype(np.float16),
         "lesson.evidence": lesson.evidence,
         "lesson.appeal": lesson.appeal,
         "lesson.meaning": lesson.meaning and lesson.meaning.vector,
@@ -161,12 +165,14 @@ def _assemble(arrays: dict[str, np.ndarray]) -> tuple[Label, CategoryModel]:
     meaning = Meaning(arrays["lesson.meaning"], header.wants_photos) if "lesson.meaning" in arrays else None
     vectors, negatives = (arrays[f"lesson.{name}"].astype(np.float32) for name in ("vectors", "negatives"))
     judged = arrays.get("lesson.evidence"), arrays.get("lesson.appeal")
-    lesson = Lesson(vectors, header.bags, negatives, *judged, meaning, header.marks)
+    glances = arrays["lesson.glances"].astype(np.float32) if "lesson.glances" in arrays else None
+    lesson = Lesson(vectors, header.bags, negatives, *judged, meaning, header.marks, glances)
     function = KernelFunction(arrays["support"], arrays["coefficients"], header.bias, "rbf", header.gamma)
     model = CategoryModel(function, arrays["appeal"], header.appeal_bias, lesson, arrays["weights"])
     images = [*header.marks, *(image for bag in header.bags for image in bag)]
-    sizes = {len(array) for array in (vectors, header.label.ids, model.weights, *judged) if array is not None}
-    fits = len(sizes) == 1 and all(0 <= image < len(vectors) for image in images)
+    sizes = {len(array) for array in (vectors, header.label.ids, model.weights, glances, *judged) if array is not None}
+    text_widths = {array.shape[-1] for array in (glances, meaning and meaning.vector) if array is not None}
+    fits = len(sizes) == 1 and len(text_widths) < 2 and all(0 <= image < len(vectors) for image in images)
     if not fits or not np.isfinite(model.judge(np.concatenate([vectors[:1], negatives[:1]])).scores()).all():
         raise ValueError("the arrays do not fit each other")
     return header.label, model

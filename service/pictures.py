@@ -13,6 +13,7 @@ from ..corpus.store import Store
 from ..errors import InvalidInputError
 from ..features.decode import MAX_BYTES
 from ..features.encoders import ImageEncoder
+from ..features.settings import EncoderSettings
 from ..progress import Progress, silent
 from .pool import Encoded, EncodingPool
 from .ranking import Failed, ImageInput, Stored
@@ -25,9 +26,9 @@ _UNKNOWN = Failed("the store has no image with this id")
 class Pictures:
     """Thread-safe. Callers' images are never kept: the cache holds vectors and 16 x 16 signatures, by content hash."""
 
-    def __init__(self, store: Store | None, threads: int) -> None:
+    def __init__(self, store: Store | None, settings: EncoderSettings) -> None:
         self._store = store
-        self._pool = EncodingPool(threads)
+        self._pool = EncodingPool(settings)
         self._cache = LRUCache[tuple[str, str], Encoded](CACHE_BYTES, lambda item: item.vector.nbytes + 1200)
         self._lock = threading.Lock()
 

@@ -7,16 +7,17 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from ..errors import BagrankError
 from ..features.decode import decode
 from ..features.encoders import ImageEncoder, NeuralEncoder
+from ..features.settings import EncoderSettings
 from ..features.signature import signature
 from .ranking import CancelledCallError, Failed
 
 Loader = Callable[[], bytes]
 
-BATCH = 4  # about 12% faster than single images; larger batches gain no more and delay other calls
 _IDLE_SECONDS = 2.0
 _CANCEL_POLL_SECONDS = 0.02
 
@@ -41,8 +42,9 @@ class _Job:
 class EncodingPool:
     """Threads start when there is work and end when there has been none for a while, so there is nothing to close."""
 
-    def __init__(self, threads: int) -> None:
-        self._threads = threads
+    def __init__(self, settings: EncoderSettings) -> None:
+        self._threads = settings.cores
+        self._batch = settings.batch
         self._running = 0
         self._jobs: deque[_Job] = deque()
         self._changed = threading.Condition()
@@ -94,8 +96,10 @@ class EncodingPool:
             encoder = self._jobs[0].encoder
             alike = [job for job in self._jobs if job.encoder is encoder]
             self._jobs.rotate(-1)
-            fair_share = sum(len(job.waiting) for job in alike) // self._threads
-            size = max(1, min(fair_share, BATCH if isinstance(encoder, NeuralEncoder) else 1))
+            waiting = sum(len(job.waiting) for job in alike)
+            # Batches shrink towards the end of the work, so that the threads finish together.
+            share = max(waiting // self._threads, min(alike[0].size // self._threads, self._batch // 2), 1)
+            size = min(share, waiting, self._batch if isinstance(encoder, NeuralEncoder) else 1)
             batch = []
             while len(batch) < size:
                 batch += [(job, *job.waiting.popleft()) for job in alike[: size - len(batch)]]
@@ -112,7 +116,8 @@ def _encode(encoder: ImageEncoder, loaders: Sequence[Loader]) -> list[Encoded | 
         except BagrankError as error:
             prepared.append(Failed(str(error)))
             continue
-        prepared.append(Encoded(encoder.recipe.pixels(image) if is_neural else encoder.encode(image), signature(image)))
+        raw = encoder.recipe.pixels(image) if is_neural else encoder.encode(image)
+        prepared.append(Encoded(raw, signature(Image.fromarray(raw) if is_neural else image)))
     pixels = [item.vector for item in prepared if isinstance(item, Encoded)]
     if not (is_neural and pixels):
         return prepared

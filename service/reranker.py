@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, get_args
 
 import numpy as np
@@ -46,9 +47,10 @@ class Reranker:
         self.store = store
         self.encoders = encoders
         self.models = models
-        self.pictures = Pictures(store, encoders.settings.cores)
+        self.pictures = Pictures(store, encoders.settings)
         self._loaded = LRUCache[str, _Loaded](LOADED_MODELS)
         self._lock = threading.Lock()
+        self._meanwhile = ThreadPoolExecutor(1, "text")
         self._rebuilding = threading.Lock()
         threadpool_limits(1, "blas")  # the matrices are small, and BLAS threads that spin would slow the encoders
 
@@ -76,6 +78,8 @@ class Reranker:
         start = time.perf_counter()
         version = self._find(query, language)
         loaded = version and self._load(version)
+        if not loaded and effort != "fast" and images:  # remembered by the encoders, and ready when it is needed
+            self._meanwhile.submit(Meaning.of, query, self.encoders)
         encoded = self.pictures.encode(loaded.encoder if loaded else self.encoders.small, images, cancel)
         return self._rank(query, _List(images, encoded), loaded, effort, push_down_duplicates, cancel, start)
 
@@ -106,6 +110,17 @@ class Reranker:
     def train(self, keyword: str, features: Features = "dinov2", progress: Progress = silent) -> Version:
         """A new version from the keyword's bags and marks."""
         return self._trainer().train(keyword, features, progress)
+
+    def train_all(
+        self, keywords: Sequence[str], features: Features = "dinov2", progress: Progress = silent
+    ) -> Iterator[tuple[str, Version | InvalidInputError]]:
+        """Each keyword with its new version, or the reason that it has none."""
+        for done, keyword in enumerate(keywords, 1):
+            try:
+                yield keyword, self.train(keyword, features, progress)
+            except InvalidInputError as error:
+                yield keyword, error
+            progress("Keywords", done, len(keywords))
 
     def feedback(
         self,

@@ -1,7 +1,8 @@
 """Train a keyword's model from the store, and improve it with a user's marks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -16,7 +17,6 @@ from ..progress import Progress, silent
 from . import category_model
 from .category_model import CategoryModel, Label, Lesson
 from .feature_sets import feature_set
-from .judging import Read
 from .meaning import Meaning
 from .pictures import Pictures
 from .ranking import Failed, Features, ImageInput, Stored
@@ -117,8 +117,9 @@ class Trainer:
         bags = [[place[name] for name in page if name in place] for page in named]
         if uses_text:
             meaning = Meaning.of(keyword, self._encoders)
-            read = self._reader(meaning, [images[name] for name in ids], progress)
-            lesson = guided_lesson(vectors[readable], bags, meaning, read)
+            glance = partial(self._pictures.matrix, self._encoders.glance, progress=progress, stage="Reading")
+            read = _Reader(meaning, [images[name] for name in ids], glance)
+            lesson = replace(guided_lesson(vectors[readable], bags, meaning, read), glances=read.glances)
         else:
             lesson = plain_lesson(vectors[readable], bags, negatives)
         label = Label(keyword, features, encoder.fingerprint, ids)
@@ -131,17 +132,11 @@ class Trainer:
         encoder = feature_set(label.features, self._encoders).encoder
         vectors = self._pictures.matrix(encoder, images, progress=progress if images else silent, stage="Negatives")
         readable = np.flatnonzero(~np.isnan(vectors[:, 0]))
-        read = lesson.meaning and self._reader(lesson.meaning, [images[row] for row in readable], silent)
+        glance = partial(self._pictures.matrix, self._encoders.glance)
+        read = lesson.meaning and _Reader(lesson.meaning, [images[row] for row in readable], glance)
         lesson, kept = with_other_searches(lesson, vectors[readable], read)
         names, counts = np.unique(sources[readable][kept], return_counts=True)
         return msgspec.structs.replace(label, negatives_from=dict(zip(names, counts.tolist(), strict=True))), lesson
-
-    def _reader(self, meaning: Meaning, images: Sequence[ImageInput], progress: Progress) -> Read:
-        def read(rows: Sequence[int]) -> np.ndarray:
-            chosen = [images[row] for row in rows]
-            return meaning.logits(self._pictures.matrix(self._encoders.glance, chosen, None, progress, "Reading"))
-
-        return read
 
     def _id(self, image: ImageInput) -> str | None:
         try:
@@ -177,3 +172,18 @@ def summary(label: Label, model: CategoryModel) -> dict[str, object]:
         "negatives_from": label.negatives_from,
         "marks": len(lesson.marks),
     }
+
+
+class _Reader:
+    """Has the text model read some of these images, and keeps its vectors."""
+
+    def __init__(
+        self, meaning: Meaning, images: Sequence[ImageInput], encode: Callable[[Sequence[ImageInput]], np.ndarray]
+    ) -> None:
+        self._meaning, self._images, self._encode = meaning, images, encode
+        self.glances = np.zeros((len(images), len(meaning.vector)), np.float32)
+
+    def __call__(self, rows: Sequence[int]) -> np.ndarray:
+        glances = self._encode([self._images[row] for row in rows])
+        self.glances[rows] = np.nan_to_num(glances)
+        return self._meaning.logits(glances)

@@ -23,9 +23,9 @@ REJECTED = -0.5
 """With less, it is a hard negative."""
 SLOPE = 5.0
 DEFAULT_CUT = -0.15
-BROAD = 0.4
+BROAD = 0.25
 MARK_COST = 10.0
-MARK_APPEAL, MARK_PENALTY = 8.0, 0.3
+MARK_APPEAL = 10.0
 FOLDS = 4
 
 _HARD = Options(C=1000.0, rounds=0, tolerance=1e-3)
@@ -182,10 +182,21 @@ def _fit_appeal(lesson: Lesson) -> tuple[np.ndarray, float]:
             )
             weights += photos
     if len(set(lesson.marks.values())) == 2:
-        marked, is_right = lesson.vectors[list(lesson.marks)], np.array(list(lesson.marks.values()))
-        tilt, offset = ridge(marked, MARK_APPEAL * (is_right - 0.5), MARK_PENALTY)
+        tilt, offset = ridge(lesson.vectors, _likeness_to_marks(lesson), 0.05)
         weights, bias = weights + tilt, bias + offset
     return weights, bias
+
+
+def _likeness_to_marks(lesson: Lesson) -> np.ndarray:
+    """Above 0 for images more like the right marks than the wrong ones, mostly as the text model saw them."""
+    views = []
+    for vectors, weight in ((lesson.vectors, 0.5), (lesson.glances, 1.0)):
+        if vectors is not None and (known := np.count_nonzero(vectors, axis=1) > 0).sum() > 1:
+            centred = (vectors - vectors[known].mean(axis=0)) * known[:, None]
+            views.append(weight * centred / np.sqrt(np.square(centred).sum() / known.sum() + 1e-9))
+    both = np.hstack(views)
+    weights, bias = ridge(both[list(lesson.marks)], np.array(list(lesson.marks.values())) - 0.5, 0.6)
+    return MARK_APPEAL * (both @ weights + bias)
 
 
 def _costs(marked: int, total: int) -> np.ndarray:

@@ -44,3 +44,10 @@ def bagrank():
         return done
 
     return run
+
+
+@pytest.fixture(scope="session")
+def encoders():
+    from bagrank.features.encoders import Encoders
+
+    return Encoders()

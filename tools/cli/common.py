@@ -4,11 +4,12 @@
 """
 
 import json
+import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
 import typer
@@ -20,6 +21,13 @@ if TYPE_CHECKING:
     from ...corpus.store import Store
     from ...progress import Progress
 
+
+def _use_device(device: str | None) -> str | None:
+    if device:
+        os.environ["BAGRANK_DEVICE"] = device  # for every encoder of this process and its workers
+    return device
+
+
 StoreOption = Annotated[
     Path | None,
     typer.Option("--store", metavar="DIR", help="The store's folder. Default: BAGRANK_STORE, or your data folder."),
@@ -28,6 +36,10 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON value o
 AllowHostOption = Annotated[
     list[str] | None,
     typer.Option("--allow-host", metavar="HOST", help="Also download from this host although its address is private."),
+]
+DeviceOption = Annotated[
+    Literal["cpu", "cuda"] | None,
+    typer.Option(callback=_use_device, help="Where the encoders run. `cuda` needs the extra `torch`."),
 ]
 HtmlOption = Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Also write a self-contained page.")]
 

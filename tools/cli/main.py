@@ -9,17 +9,17 @@ from typing import Annotated
 import typer
 
 from ...errors import BagrankError
-from .common import StoreOption, stderr
+from .common import DeviceOption, StoreOption, stderr
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for name in ("demo", "crawl", "rank", "models", "serve", "datasets", "store", "evaluate", "detector"):
-    if Path(__file__).with_name(f"{name}.py").exists():
-        app.add_typer(importlib.import_module(f".{name}", __package__).app)
+    app.add_typer(importlib.import_module(f".{name}", __package__).app)
 
 
 @app.callback()
 def configure(
     store: StoreOption = None,
+    device: DeviceOption = None,
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file of settings.")] = None,
 ) -> None:
     """Put the right images of a web search first, with no labels."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from msgspec.structs import asdict
@@ -13,6 +13,7 @@ from ...service.ranking import Effort, Features, ImageInput, Ranking, Url
 from ...settings import load
 from .common import (
     AllowHostOption,
+    DeviceOption,
     HtmlOption,
     JsonOption,
     StoreOption,
@@ -30,10 +31,6 @@ if TYPE_CHECKING:
     from ...service.reranker import Reranker
 
 app = typer.Typer()
-
-DeviceOption = Annotated[
-    Literal["cpu", "cuda"] | None, typer.Option(help="Where the encoders run. `cuda` needs the extra `torch`.")
-]
 
 
 @app.command()
@@ -53,20 +50,24 @@ def train(
     if everything:
         keywords = [found.keyword for found in opened.categories() if found.bags and not found.negative]
     names = [opened.category(keyword).keyword for keyword in keywords or []]
-    reranker, trained, failed = local_reranker(store, device), [], 0
+    trained = []
     with progress_bars() as progress:
-        for name in names:
-            try:
-                trained.append(reranker.train(name, features, progress))
-            except InvalidInputError as error:
-                if len(names) == 1:
-                    raise
-                failed += 1
-                stderr.print(f"{name}: {error}")
-            progress("Keywords", len(trained) + failed, len(names))
+        if ray:
+            from ...service.cluster_training import train_all
+
+            outcomes = train_all(opened, names, ray, features, progress)
+        else:
+            outcomes = local_reranker(store).train_all(names, features, progress)
+        for name, outcome in outcomes:
+            if not isinstance(outcome, BagrankError):
+                trained.append(outcome)
+            elif len(names) == 1:
+                raise outcome
+            else:
+                stderr.print(f"{name}: {outcome}")
     print_versions(trained, as_json)
-    if failed:
-        raise BagrankError(f"{failed} of {len(names)} keywords could not be trained.")
+    if len(trained) < len(names):
+        raise BagrankError(f"{len(names) - len(trained)} of {len(names)} keywords could not be trained.")
 
 
 @app.command()
@@ -102,17 +103,16 @@ def rerank(
         with Client(server, api_key, tls_ca or tls) as client:
             ranking = client.rerank(query, _located(sources) if server_downloads else inputs, **options)
     else:
-        ranking = local_reranker(store, device).rerank(query, inputs, **options)
+        ranking = local_reranker(store).rerank(query, inputs, **options)
     readers = [partial(_read, image) for image in inputs]
     report_ranking(ranking, [source.provenance for source in sources], readers, top, html, as_json)
 
 
-def local_reranker(store: Path | None, device: str | None = None) -> "Reranker":
+def local_reranker(store: Path | None) -> "Reranker":
     from ...features.encoders import Encoders
-    from ...features.settings import EncoderSettings
     from ...service.reranker import Reranker
 
-    return Reranker(open_store(store), Encoders(load(EncoderSettings, device=device)))
+    return Reranker(open_store(store), Encoders())
 
 
 def fetch(sources: Sequence["Source"], allow_hosts: list[str] | None) -> list[ImageInput]:

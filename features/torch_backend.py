@@ -1,0 +1,91 @@
+"""The three towers through transformers and PyTorch: the GPU path, and the tests' reference for the CPU path."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from numpy.typing import NDArray
+
+from ..errors import InvalidInputError
+from .checkpoints import DINOV2, SIGLIP2, WEIGHTS, Checkpoint
+from .recipes import SMALL, Recipe
+from .settings import EncoderSettings
+from .tokenizer import Tokenizer
+from .weights import IMAGENET_DEVIATION, IMAGENET_MEAN, Floats
+
+
+class TorchBackend:
+    """Not quantised: half precision on a GPU, single precision on a CPU."""
+
+    def __init__(self, settings: EncoderSettings) -> None:
+        if settings.device == "cuda" and not torch.cuda.is_available():
+            raise InvalidInputError("PyTorch finds no CUDA device. Install its CUDA build, or use --device cpu.")
+        self._settings = settings
+        self._dtype = torch.float16 if settings.device == "cuda" else torch.float32
+
+    def image_vectors(self, recipe: Recipe) -> Callable[[NDArray[np.uint8]], Floats]:
+        is_dinov2 = recipe.checkpoint is DINOV2
+        model = self._dinov2 if is_dinov2 else self._siglip.vision_model
+        options = {} if is_dinov2 else {"interpolate_pos_encoding": True}
+
+        def encode(pixels: NDArray[np.uint8]) -> Floats:
+            # A GPU picks its kernels by the batch's size, so one size keeps each vector independent of the others.
+            padding = -len(pixels) % self._settings.batch if self._settings.device == "cuda" else 0
+            with torch.inference_mode():
+                inputs = torch.nn.functional.pad(self._inputs(pixels, is_dinov2), (0, 0, 0, 0, 0, 0, 0, padding))
+                return model(inputs, **options).pooler_output[: len(pixels)].float().cpu().numpy()
+
+        return encode
+
+    def image_tokens(self) -> Callable[[NDArray[np.uint8]], Floats]:
+        def encode(pixels: NDArray[np.uint8]) -> Floats:
+            with torch.inference_mode():
+                return self._dinov2(self._inputs(pixels, is_dinov2=True)).last_hidden_state.float().cpu().numpy()
+
+        return encode
+
+    def text_vector(self) -> Callable[[str], Floats]:
+        model, tokenize = self._siglip.text_model, Tokenizer(self._settings)
+
+        def encode(sentence: str) -> Floats:
+            with torch.inference_mode():
+                ids = torch.tensor([tokenize(sentence)], device=self._settings.device)
+                return model(input_ids=ids).pooler_output[0].float().cpu().numpy()
+
+        return encode
+
+    def _inputs(self, pixels: NDArray[np.uint8], is_dinov2: bool) -> torch.Tensor:
+        device = self._settings.device
+        levels = (IMAGENET_MEAN, IMAGENET_DEVIATION) if is_dinov2 else (0.5, 0.5)
+        mean, deviation = (torch.tensor(level, device=device) for level in levels)
+        return ((torch.tensor(pixels, device=device) / 255 - mean) / deviation).permute(0, 3, 1, 2).to(self._dtype)
+
+    @cached_property
+    def _dinov2(self) -> Any:
+        config = transformers.Dinov2Config.from_dict({"hidden_size": 384, "num_attention_heads": 6, "image_size": 518})
+        model = self._load(transformers.Dinov2Model, DINOV2, config)
+        stock, grid, patch = model.embeddings.interpolate_pos_encoding, SMALL.trained_grid, SMALL.patch
+
+        def middle_positions(tokens: torch.Tensor, height: int, width: int) -> torch.Tensor:
+            """As `recipes.positions`."""
+            rows, columns = height // patch, width // patch
+            if max(rows, columns) > grid:
+                return stock(tokens, height, width)
+            table = stock(tokens, grid * patch, grid * patch)
+            middle = table[0, 1:].reshape(grid, grid, -1)[(grid - rows) // 2 :, (grid - columns) // 2 :]
+            return torch.cat([table[:, :1], middle[:rows, :columns].reshape(1, rows * columns, -1)], dim=1)
+
+        model.embeddings.interpolate_pos_encoding = middle_positions
+        return model
+
+    @cached_property
+    def _siglip(self) -> Any:
+        config = transformers.SiglipConfig.from_dict({"text_config": {"vocab_size": 256000}})
+        return self._load(transformers.SiglipModel, SIGLIP2, config)
+
+    def _load(self, architecture: Any, checkpoint: Checkpoint, config: Any) -> Any:
+        folder = checkpoint.verified_path(WEIGHTS, self._settings.model_dir).parent
+        return architecture.from_pretrained(folder, config=config, dtype=self._dtype).to(self._settings.device).eval()

@@ -1,0 +1,157 @@
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import tokenizers
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bagrank.features.cache import cached_file
+from bagrank.features.checkpoints import DINOV2, SIGLIP2, TOKENIZER, WEIGHTS, ModelUnavailableError
+from bagrank.features.cpu import CpuBackend
+from bagrank.features.encoders import Encoders, NeuralEncoder
+from bagrank.features.recipes import SMALL
+from bagrank.features.settings import EncoderSettings
+from bagrank.features.tokenizer import LENGTH, Tokenizer
+from tests.photos import photo
+
+PHOTOS = [photo(name) for name in ("chelsea.png", "coffee.png", "rocket.jpg", "astronaut.png")]
+ENCODE_CAT = """
+import sys
+from bagrank.features.encoders import Encoders
+from tests.photos import photo
+print(*Encoders().small.encode(photo("chelsea.png")))
+assert not any(name.startswith(("torch", "openvino_telemetry")) for name in sys.modules)
+"""
+
+
+@pytest.fixture(scope="module")
+def reference():
+    pytest.importorskip("transformers", reason="the reference needs the extra `torch`")
+    from bagrank.features.torch_backend import TorchBackend
+
+    return Encoders(backend=TorchBackend(EncoderSettings()))
+
+
+@pytest.fixture(scope="module")
+def tokenizer_pair():
+    stock = tokenizers.Tokenizer.from_file(str(SIGLIP2.path(TOKENIZER, None)))
+    stock.no_padding()
+    return Tokenizer(EncoderSettings()), stock
+
+
+def cosines(ours, theirs):
+    return [ours.encode(image) @ theirs.encode(image) for image in PHOTOS]
+
+
+def encode_cat(request, **environment):
+    command = [
+        sys.executable,
+        "-P",
+        "-c",
+        f"import sys; sys.path.append({str(request.config.rootpath)!r})\n{ENCODE_CAT}",
+    ]
+    return np.array(subprocess.check_output(command, env=os.environ | environment).split(), float)
+
+
+def test_float_vectors_match_transformers(encoders, reference):
+    unquantised = NeuralEncoder(replace(SMALL, float_layers=None), lambda: CpuBackend(encoders.settings))
+    assert min(cosines(unquantised, reference.small)) > 0.998
+    assert min(cosines(encoders.stock, reference.stock)) > 0.998
+    for sentence in ("this is a photo of a cat.", "Schraubenschlüssel", "イルカ"):
+        assert encoders.text(sentence) @ reference.text(sentence) > 0.999
+
+
+def test_quantised_vectors_stay_close(encoders, reference):
+    assert min(cosines(encoders.small, reference.small)) > 0.985
+    assert min(cosines(encoders.glance, reference.glance)) > 0.97
+
+
+@pytest.mark.parametrize("size", [(224, 224), (56, 84), (280, 140)])
+def test_patch_tokens_match_transformers(encoders, reference, size):
+    pixels = np.asarray(PHOTOS[0].resize(size))[None]
+    for ours, theirs in zip(encoders.small.tokens(pixels), reference.small.tokens(pixels), strict=True):
+        assert np.corrcoef(ours.ravel(), theirs.ravel())[0, 1] > 0.998
+
+
+def test_pinned_values(encoders):
+    """If these move, raise PREPROCESSING: stored vectors would no longer fit new ones."""
+    assert encoders.small.fingerprint == "dinov2-8331a0eb48"
+    assert encoders.small.encode(PHOTOS[0])[:5] == pytest.approx([-0.042, -0.025, -0.132, -0.019, 0.036], abs=0.012)
+    assert encoders.glance.encode(PHOTOS[0])[:5] == pytest.approx([0.001, 0.003, -0.022, -0.023, 0.027], abs=0.012)
+    assert encoders.text("this is a photo of a cat.")[:5] == pytest.approx(
+        [-0.006, 0.022, -0.006, 0.009, 0.369], abs=0.002
+    )
+
+
+@pytest.mark.parametrize("name", ["small", "glance"])
+def test_a_vector_does_not_depend_on_its_batch(encoders, name):
+    encoder = getattr(encoders, name)
+    pixels = [encoder.recipe.pixels(image) for image in PHOTOS]
+    alone = np.array([encoder.encode(image) for image in PHOTOS])
+    for size in (2, 3, 4):
+        assert np.array_equal(encoder.encode_pixels(pixels[:size]), alone[:size])
+
+
+@pytest.mark.parametrize("instructions", ["AVX2", "AVX512_CORE_VNNI"])
+def test_processors_without_bf16_agree(encoders, request, instructions):
+    assert encode_cat(request, ONEDNN_MAX_CPU_ISA=instructions) @ encoders.small.encode(PHOTOS[0]) > 0.985
+
+
+def test_a_second_start_needs_no_network(encoders, request):
+    expected = encoders.small.encode(PHOTOS[0])
+    assert encode_cat(request, HF_ENDPOINT="http://127.0.0.1:9") == pytest.approx(expected, abs=1e-6)
+
+
+def test_no_network_at_the_first_start_names_the_remedy(bagrank, tmp_path):
+    PHOTOS[0].save(tmp_path / "cat.jpg")
+    nothing_cached = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path), "BAGRANK_CACHE_DIR": str(tmp_path)}
+    done = bagrank("rerank", "cat", tmp_path / "cat.jpg", env=nothing_cached, check=False)
+    assert done.returncode == 1
+    assert "BAGRANK_MODEL_DIR" in done.stderr
+
+
+def test_a_local_folder_is_used_and_checked(encoders, tmp_path):
+    local = EncoderSettings(model_dir=str(tmp_path), cache_dir=str(tmp_path / "cache"))
+    file = tmp_path / "dinov2-small" / WEIGHTS
+    with pytest.raises(ModelUnavailableError, match="is missing"):
+        Encoders(local).small.encode(PHOTOS[0])
+    whole = DINOV2.path(WEIGHTS, None).read_bytes()
+    file.parent.mkdir()
+    file.write_bytes(whole[: len(whole) // 2])
+    with pytest.raises(ModelUnavailableError, match="is damaged"):
+        Encoders(local).small.encode(PHOTOS[0])
+    file.write_bytes(whole)
+    assert min(cosines(Encoders(local).small, encoders.small)) > 0.99
+
+
+def test_a_damaged_cache_file_is_made_again(tmp_path):
+    writes = []
+
+    def write(path):
+        writes.append(path.write_bytes(b"sound"))
+
+    file = cached_file(tmp_path / "model.blob", write)
+    assert (cached_file(file, write).read_bytes(), len(writes)) == (b"sound", 1)
+    file.write_bytes(b"sounD")
+    assert (cached_file(file, write).read_bytes(), len(writes)) == (b"sound", 2)
+
+
+@settings(max_examples=200)
+@given(
+    st.text(st.characters(codec="utf-8", exclude_characters="<[\n\t▁"), max_size=20)
+    | st.lists(st.sampled_from(["wrist", "watches", "Hubschrauber", "리볼버", "عقرب", "椅子", "12.5"])).map(" ".join)
+)
+def test_the_small_tokenizer_gives_the_stock_ids(tokenizer_pair, text):
+    ours, stock = tokenizer_pair
+    expected = stock.encode(text).ids
+    assert ours(text) == (expected + [0] * LENGTH)[:LENGTH] or len(expected) > LENGTH
+
+
+def test_long_text_is_cut_and_token_names_stay_text(tokenizer_pair):
+    ours, _ = tokenizer_pair
+    assert ours("cat " * 200).index(1) == LENGTH - 1
+    assert ours("<eos> cat").count(1) == 1

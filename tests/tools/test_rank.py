@@ -1,0 +1,87 @@
+import json
+import re
+
+import pytest
+from sklearn.metrics import average_precision_score
+
+from tests.service.serving import cat, noisy_page, other
+
+
+@pytest.fixture
+def photos(tmp_path):
+    for name, images in {"crawl": noisy_page(0), "list": [other(1), cat(50), b"<html>"]}.items():
+        (tmp_path / name).mkdir()
+        for number, data in enumerate(images):
+            (tmp_path / name / f"{number}.jpg").write_bytes(data)
+    return tmp_path
+
+
+def test_the_demo_improves_the_order_and_leaves_the_store_alone(bagrank, tmp_path, own_store):
+    outcome = bagrank("demo", "--json", cwd=tmp_path).json
+    assert outcome["precision_before"] < 0.6 < 0.9 <= outcome["precision_after"]
+    assert (tmp_path / outcome["gallery"]).read_text().count("data:image/jpeg") == outcome["list_images"]
+    assert not own_store.exists()
+
+
+def test_the_demo_on_a_folder_without_classes_says_what_it_needs(bagrank, photos):
+    assert "a subfolder for each class" in bagrank("demo", photos / "crawl", check=False).stderr
+
+
+def test_from_import_to_feedback_and_back(bagrank, photos):
+    def rerank():
+        return bagrank("rerank", "CAT", "list", "--json", cwd=photos).json
+
+    bagrank("import", "cat", photos / "crawl")
+    assert bagrank("train", "--all", "--json").json[0]["version"] == 1
+    first = rerank()
+    assert first["method"] == "model"
+    assert [result["source"] for result in first["results"]] == ["list/1.jpg", "list/0.jpg", "list/2.jpg"]
+    assert "HTML" in first["results"][2]["error"]
+    bagrank("feedback", "cat", "--right", "list/0.jpg", cwd=photos)
+    assert rerank()["results"][1]["score"] > 0.5 > first["results"][1]["score"]
+    bagrank("model", "rollback", "cat")
+    assert [row["current"] for row in bagrank("model", "versions", "cat", "--json").json] == [True, False]
+    bagrank("model", "export", "cat", photos)
+    bagrank("delete", "cat")
+    bagrank("model", "import", photos / "cat.bagrank")
+    assert rerank()["results"] == first["results"]
+
+
+def test_sift_and_consensus_need_no_text_model(bagrank, photos):
+    nothing_cached = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(photos), "BAGRANK_CACHE_DIR": str(photos)}
+    bagrank("import", "cat", photos / "crawl")
+    bagrank("train", "cat", "--features", "sift", env=nothing_cached)
+    assert bagrank("rerank", "cat", photos / "list", "--json", env=nothing_cached).json["results"][0]["index"] == 1
+    no_download = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(photos)}
+    bagrank("rerank", "dog", photos / "list", "--effort", "fast")
+    assert not bagrank("rerank", "dog", photos / "list", "--effort", "fast", "--json", env=no_download).json[
+        "calibrated"
+    ]
+
+
+def test_names_stay_text_in_the_gallery(bagrank, photos):
+    row = {"url": "list/1.jpg", "title": "<script>alert(1)</script>", "page": "javascript:alert(2)", "author": "A&B"}
+    (photos / "list.jsonl").write_text(json.dumps(row))
+    bagrank("rerank", "<b>cat</b>", "list.jsonl", "--effort", "fast", "--html", "out.html", cwd=photos)
+    page = (photos / "out.html").read_text()
+    assert "&lt;script&gt;" in page
+    assert "A&amp;B" in page
+    assert not re.search("<script|<b>|javascript:", page)
+
+
+def test_a_real_crawl_finds_the_leopards_of_caltech(bagrank, data):
+    bagrank("import", "leopard", data / "crawls/real/leopard")
+    bagrank("train", "leopard")
+    folders = (data / "caltech7" / name for name in ("BACKGROUND_Google", "leopard"))
+    results = bagrank("rerank", "leopard", *folders, "--json").json["results"]
+    assert average_precision_score(["/leopard/" in r["source"] for r in results], [r["score"] for r in results]) >= 0.99
+
+
+def test_clip_art_comes_first_when_it_is_asked_for(bagrank, data):
+    (airplanes,) = (one for one in json.loads((data / "lists.json").read_text()) if one["query"] == "airplane")
+    photographs = {}
+    for query in ("airplane", "airplane clip art"):
+        results = bagrank("rerank", query, *airplanes["images"], "--top", 15, "--json", cwd=data).json["results"]
+        photographs[query] = sum(airplanes["relevant"][result["index"]] for result in results)
+    assert photographs["airplane"] >= 12
+    assert photographs["airplane clip art"] <= 2
