@@ -17,7 +17,7 @@ class Catalogue:
 
     def __init__(self, reranker: Reranker) -> None:
         self._store = reranker.store
-        self._models = reranker.models
+        self._models = reranker.store.models if reranker.store else reranker.models
 
     def entries(self) -> list[Entry]:
         """Sorted by `normalise(keyword)`."""

@@ -141,7 +141,8 @@ class Core:
 
     def train_detector(self, name: str, keyword: str, boxes: Mapping[str, Sequence[Box]]) -> Job[Version]:
         self.writable_store().category(keyword)
-        return self.jobs.start("detector", name, partial(asyncio.to_thread, self._parts.train, name, keyword, boxes))
+        train = partial(self._parts.train, name, keyword, boxes)
+        return self.jobs.start("detector", name, lambda report: asyncio.to_thread(train, report))
 
     async def feedback(
         self, call: Call, query: str, right: Images, wrong: Images, others: Images, language: str | None

@@ -3,7 +3,7 @@
 import logging
 import time
 import uuid
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import msgspec
 import prometheus_client
@@ -37,7 +37,7 @@ class RerankBody(msgspec.Struct, frozen=True):
     documents: Documents
     top_n: Annotated[int, msgspec.Meta(ge=1)] | None = None
     return_documents: bool | None = None
-    effort: Effort | None = None
+    effort: str | None = None
     language: str | None = None
     push_down_duplicates: bool | None = None
     detectors: list[str] | None = None
@@ -68,7 +68,7 @@ async def rerank(request: web.Request) -> web.Response:
         body = await read(request, call, RerankBody)
         call.shorten(body.timeout)
         images = await images_of(call, body.documents)
-        effort, push_down = body.effort or "balanced", bool(body.push_down_duplicates)
+        effort, push_down = cast(Effort, body.effort or "balanced"), bool(body.push_down_duplicates)
         options = Options(effort, body.language or None, push_down, body.detectors or (), body.top_n)
         ranking, parts = await core.rerank(call, body.query, images, options)
     results = [

@@ -1,0 +1,154 @@
+import base64
+import gzip
+import io
+import json
+import zipfile
+
+import cohere
+import pytest
+
+from bagrank.corpus.images import prepare
+from bagrank.corpus.records import Provenance
+from tests.corpus.standins import picture
+from tests.service.serving import cat, data_uri, fetch, other
+
+
+def rerank(server, documents, **fields):
+    return fetch(f"{server.http}/v1/rerank", {"query": "cat", "documents": documents} | fields)
+
+
+@pytest.mark.parametrize("kind", [cohere.Client, cohere.ClientV2])
+def test_coheres_sdk_works_unchanged(start_server, internet, kind):
+    url = start_server(api_key="secret").http
+    documents = [data_uri(other(50)), *internet.add_images([cat(50)]), "plain text"]
+    sdk = kind(api_key="secret", base_url=url)
+    results = sdk.rerank(model="rerank-v3.5", query="cat", documents=documents).results
+    assert [result.index for result in results] == [1, 0, 2]
+    assert results[0].relevance_score > 0.5
+    assert results[2].relevance_score == 0
+    assert len(sdk.rerank(model="any", query="cat", documents=documents, top_n=None).results) == 3
+    assert len(sdk.rerank(model="any", query="cat", documents=documents, top_n=1).results) == 1
+    with pytest.raises(cohere.BadRequestError, match="query is empty"):
+        sdk.rerank(model="any", query="", documents=documents)
+    with pytest.raises(cohere.UnauthorizedError):
+        kind(api_key="wrong", base_url=url).rerank(model="any", query="cat", documents=documents)
+
+
+def test_coheres_first_api_gets_its_documents_back(server):
+    sdk, uri = cohere.Client(api_key="unused", base_url=server.http), data_uri(cat(1))
+    results = sdk.rerank(query="cat", documents=["text", {"text": uri}], return_documents=True).results
+    assert [result.document.text for result in results] == [uri, "text"]
+
+
+def test_every_form_of_a_document_scores_as_over_grpc(server, client, trained):
+    data = cat(1)
+    bare = base64.b64encode(data).decode()
+    forms = [
+        data_uri(data),
+        {"image": data_uri(data)},
+        {"image": bare, "id": 7},
+        {"image": bare.rstrip("=")},
+        " DATA:;BASE64," + base64.encodebytes(data).decode(),
+        {"id": trained.store.bags("cat")[0].ids[1]},
+    ]
+    reply = rerank(server, forms, top_n=99).json
+    assert [result["relevance_score"] for result in reply["results"]] == pytest.approx(
+        [client.rerank("cat", [data]).results[0].score] * 6
+    )
+    assert (reply["method"], reply["model_version"], reply["calibrated"]) == ("model", 1, True)
+
+
+def test_a_document_that_is_no_image_gets_its_reason_and_no_file_is_read(server, tmp_path):
+    (tmp_path / "cat.jpg").write_bytes(cat(1))
+    path = tmp_path / "cat.jpg"
+    documents = ["", {}, "data:,x", "data:;base64,A", "data:;base64,é", str(path), path.as_uri(), {"image": str(path)}]
+    results = rerank(server, documents).json["results"]
+    assert [result["index"] for result in results if result["error"]] == list(range(8))
+
+
+def test_a_large_compressed_body_with_a_byte_order_mark_is_read(server):
+    body = json.dumps({"query": "cat", "documents": [data_uri(cat(1) + bytes(3 * 2**20))]}).encode("utf-8-sig")
+    reply = fetch(f"{server.http}/v2/rerank", gzip.compress(body), {"Content-Encoding": "gzip"})
+    assert reply.json["results"][0]["relevance_score"] > 0.5
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        (b"", "JSON"),
+        (b'{"query": "\xff"}', "UTF-8"),
+        (b'{"x":' + b"[" * 100_000, "JSON"),
+        (b'{"query": "c", "documents": [' + b'"",' * 2_000_000 + b'""]}', "20,000"),
+        ([], "object"),
+        ({"query": "cat"}, "documents"),
+        ({"query": "cat", "documents": [3]}, "documents[0]"),
+        ({"query": "cat", "documents": [""] * 20_001}, "20000"),
+        ({"query": "cat", "documents": [], "top_n": 0}, "top_n"),
+        ({"query": "cat", "documents": [], "effort": "hard"}, "fast, balanced, thorough"),
+        ({"query": "c" * 513, "documents": []}, "512"),
+    ],
+    ids=range(11),
+)
+def test_a_wrong_body_gets_400_and_a_detail(server, body, words):
+    reply = fetch(f"{server.http}/v1/rerank", body)
+    assert reply.status == 400
+    assert words in reply.json["detail"]
+
+
+def test_a_wrong_path_or_method_gets_a_detail(server):
+    assert "/v1/rerank" in fetch(f"{server.http}/rerank").json["detail"]
+    reply = fetch(f"{server.http}/v1/rerank")
+    assert (reply.status, reply.headers["Allow"]) == (405, "POST")
+    assert fetch(f"{server.http}/static/..%2Froutes.py").status == 404
+
+
+def test_slow_urls_come_last_within_the_timeout(server, internet):
+    results = rerank(server, [internet.add_broken("drip"), data_uri(cat(1))], timeout=2).json["results"]
+    assert results[0]["index"] == 1
+    assert "deadline" in results[1]["error"]
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Origin": "https://elsewhere.example"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": "null"},
+        {"Sec-Fetch-Site": "cross-site"},
+        {"Sec-Fetch-Site": "same-site"},
+        {"Host": "rebound.example", "Origin": "http://rebound.example", "Sec-Fetch-Site": "same-origin"},
+        {"Host": "127.0.0.1.rebound.example"},
+    ],
+)
+def test_another_site_can_neither_read_nor_change(server, trained, headers):
+    assert fetch(f"{server.http}/api/categories", headers=headers).status == 403
+    assert fetch(f"{server.http}/api/delete", {"keyword": "cat"}, headers).status == 403
+    assert trained.store.find("cat")
+
+
+def test_our_own_origin_and_named_hosts_pass(start_server):
+    url = start_server(host_names=("Ranker.example",)).http
+    for headers in ({"Origin": url}, {"Host": "localhost:1"}, {"Host": "[::1]:1"}, {"Host": "ranker.example:80"}):
+        assert fetch(f"{url}/v1/info", headers=headers).status == 200
+    assert fetch(f"{url}/v1/info", headers={"Origin": "https://ranker.example"}).status == 200  # through a proxy
+    assert fetch(f"{url}/", headers={"Sec-Fetch-Site": "cross-site"}).status == 200  # a link
+    assert fetch(f"{url}/healthz", headers={"Host": "balancer"}).status == 200
+
+
+def test_stored_bytes_are_only_served_as_images(server, trained):
+    files = [picture(1, kind="GIF") + b"<html><script>alert(1)</script>", picture(2, kind="TIFF")]
+    images = [prepare(data, Provenance("page.html")) for data in files]
+    trained.store.add_images("odd files", images)
+    replies = [fetch(f"{server.http}/api/images/{image.record.id}") for image in images]
+    trained.store.delete("odd files")
+    assert [reply.headers["Content-Type"] for reply in replies] == ["image/gif", "image/jpeg"]
+    assert replies[0].headers["X-Content-Type-Options"] == "nosniff"
+    assert "sandbox" in replies[0].headers["Content-Security-Policy"]
+    assert replies[0].headers["Cross-Origin-Resource-Policy"] == "same-origin"
+
+
+def test_the_export_is_a_zip_of_the_cats(server):
+    with zipfile.ZipFile(io.BytesIO(fetch(f"{server.http}/api/export", {"keyword": "cat"}).body)) as archive:
+        photos = {archive.read(name) for name in archive.namelist() if name.endswith(".jpg")}
+    assert len(photos) > 8
+    assert photos <= {cat(seed) for seed in range(24)}
