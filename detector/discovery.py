@@ -10,13 +10,13 @@ from sklearn.decomposition import PCA
 
 from ..progress import Progress, silent
 from .boxes import as_boxes, centres, from_centres, overlaps, sides
-from .photo import Example, Photo, TokenEncoder, in_parallel
+from .photo import Example, Photo, TokenEncoder, crop, in_parallel
 
 GRID = 26
-MAX_PARTS = 8
+MAX_PARTS = 12
 MIN_PHOTOS = 4
 _SCENE_CLUSTERS = 20
-_PART_CLUSTERS = (5, 10, 20)  # large parts to small ones
+_PART_CLUSTERS = (5, 10, 16, 24, 36)  # large parts to small ones
 _SAMPLE = 12_000  # tokens that a clustering is fitted on
 _MIN_SHARE = 0.3
 _MOST_IN_A_PHOTO = 4
@@ -26,7 +26,7 @@ _MOST_IN_A_PHOTO = 4
 class Proposal:
     """`examples` are the photos that show the part, most typical first, and `share` is their share of all.
 
-    `quality` is higher for a part that is frequent, compact and always looks the same.
+    `quality` is higher for a part that is frequent, compact, detailed and always looks the same.
     """
 
     examples: list[Example]
@@ -64,7 +64,7 @@ def _sample(tokens: np.ndarray) -> np.ndarray:
 
 def _cluster(tokens: np.ndarray, fitted: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Each token's cluster, and its cosine to that cluster's centre."""
-    means = KMeans(count, n_init=2, random_state=0).fit(_sample(tokens[fitted])).cluster_centers_  # pyright: ignore[reportArgumentType]
+    means = KMeans(count, random_state=0).fit(_sample(tokens[fitted])).cluster_centers_
     cosines = tokens @ (means / (np.linalg.norm(means, axis=1, keepdims=True) + 1e-9)).T
     return cosines.argmax(axis=1), cosines.max(axis=1)
 
@@ -115,8 +115,14 @@ def _propose(photos: Sequence[Photo], likeness: Sequence[np.ndarray]) -> Proposa
     if share < _MIN_SHARE or len(examples) < MIN_PHOTOS:
         return None
     alike, compact = np.mean(kept, axis=0)
+    detail = min(1.0, float(np.median([_detail(example) for example in examples])))
     typical_first = [examples[index] for index in np.argsort(-np.prod(kept, axis=1), kind="stable")]
-    return Proposal(typical_first, share, float(share * alike * compact / stretch.max()))
+    return Proposal(typical_first, share, float(share * alike * compact * detail / stretch.max()))
+
+
+def _detail(example: Example) -> float:
+    """The spread of the part's grey levels, where 1 is plenty. Plain skin, sky and wall recur too, but are no parts."""
+    return float(crop(example.photo.grey, example.boxes[0], (24, 24), context=0.8).std()) / 30
 
 
 def _same(first: Proposal, second: Proposal) -> bool:

@@ -39,12 +39,12 @@ class YoloWriter:
     """A data set folder: `images/`, `labels/` and `data.yaml`. Boxes are cut at the image's edge, as YOLO demands."""
 
     def __init__(self, folder: Path, part: str) -> None:
-        if folder.exists() and any(folder.iterdir()):
+        if any(path.is_file() for path in folder.rglob("*")):
             raise InvalidInputError(f"{folder} is not empty, and its labels could be lost. Name a new folder.")
         self.folder, self.part = folder, part
         self.stems: set[str] = set()
         for name in ("images", "labels"):
-            (folder / name).mkdir(parents=True)
+            (folder / name).mkdir(parents=True, exist_ok=True)
 
     def add(self, location: str, data: bytes, detections: np.ndarray) -> None:
         kind, width, height = inspect(data)

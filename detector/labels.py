@@ -15,7 +15,7 @@ import numpy as np
 import yaml
 
 from ..errors import InvalidInputError, NotFoundError
-from ..features.decode import UnreadableImageError, inspect
+from ..features.decode import UnreadableImageError, decode, inspect
 from .boxes import as_boxes, intersections, overlaps
 from .formats import CLASS_LISTS, Entry, Mark, YoloDataset, read_coco, read_lines, read_xml, read_yolo
 
@@ -249,7 +249,9 @@ class _ImageFinder:
 def _place(entry: Entry, marks: Sequence[Mark], image: Path, earlier: LabelledImage | None) -> LabelledImage:
     """Put the marks in the image's own pixels, after those of an earlier entry for it, and drop repeated boxes."""
     try:
-        _, width, height = inspect(image.read_bytes())
+        data = image.read_bytes()
+        _, width, height = inspect(data)
+        decode(data, min_side=1)  # finds a damaged file while its name is at hand
     except UnreadableImageError as error:
         raise InvalidInputError(f"Can't read {image}, which {entry.file} labels: {error}.") from error
     frame = (1, 1) if entry.fractions else entry.size if entry.size and min(entry.size) > 0 else (width, height)

@@ -151,6 +151,7 @@ def plot(report: Report, file: Path) -> None:
         axes.errorbar(xs, ys, [point.interval for point in points], color=colour, elinewidth=2.5, linestyle="none")
     sizes = sorted({point.labels for point in report.points})
     axes.set(xscale="log", xlabel="Labelled parts", ylabel="AUC, as a share of that with all labels")
+    axes.set_xlim(sizes[0] / 1.25, sizes[-1] * 1.25)
     axes.set_xticks(sizes, map(str, sizes))
     axes.set_xticks([], minor=True)
     axes.legend(loc="lower right")

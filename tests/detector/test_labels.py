@@ -144,6 +144,13 @@ def test_bad_labels_get_a_message(tmp_path, name, content, cause):
         read_labels(tmp_path / name)
 
 
+def test_a_damaged_image_is_named(tmp_path):
+    lay_out(tmp_path, {"l.json": coco(), "a.jpg": None})
+    lay_out(tmp_path, {"a.jpg": (tmp_path / "a.jpg").read_bytes()[:-100]})
+    with pytest.raises(InvalidInputError, match=r"a\.jpg.*truncated"):
+        read_labels(tmp_path / "l.json")
+
+
 def test_a_missing_image_is_named(tmp_path):
     lay_out(tmp_path, {"l.json": coco("gone.jpg")})
     with pytest.raises(NotFoundError, match=r"gone\.jpg"):

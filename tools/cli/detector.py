@@ -61,13 +61,17 @@ def _montage_folder(given: Path | None, store: Path | None, name: str) -> Path:
     return folder
 
 
+def _remove_rounds(folder: Path) -> None:
+    for file in folder.glob("round-[0-9][0-9].png"):
+        file.unlink()
+
+
 def _job(name: str, options: TrainingOptions, folder: Path, written: list[str], progress: "Progress") -> "Job":
     from ...service.detectors import Job
 
     def on_round(report: "RoundReport") -> None:
         if not report.number:
-            for stale in folder.glob("round-[0-9][0-9].png"):
-                stale.unlink()
+            _remove_rounds(folder)
         file = folder / f"round-{report.number:02}.png"
         file.write_bytes(report.montage)
         written.append(str(file))
@@ -135,8 +139,10 @@ def _kept(choices: Sequence[str], keyword: str, parts: Sequence["Discovered"]) -
         number, _, name = (word.strip() for word in choice.partition("="))
         if number not in numbered and choice.lower() != "all":
             raise InvalidInputError(f"There is no part {number!r}. Keep a number from 1 to {len(parts)}, or all.")
-        for part in [numbered[number]] if number in numbered else parts:
-            yield name or f"{keyword}-{part.number}", part
+        if number in numbered:
+            yield name or f"{keyword}-{number}", numbered[number]
+        else:
+            yield from ((f"{keyword}-{part.number}", part) for part in parts)
 
 
 @detector.command()
@@ -185,7 +191,7 @@ def detect(
     images: Annotated[list[str], typer.Argument(metavar="IMAGE...", help="Files, folders, URLs or lists of them.")],
     weak: Annotated[bool, typer.Option("--all", help="Include detections under the threshold of 0.5.")] = False,
     fast: Fast = False,
-    zoom: Annotated[float, typer.Option(help="Also look for parts this many times smaller than the labels.")] = 1.0,
+    zoom: Annotated[float, typer.Option(min=1, max=3, help="Also look for parts this many times smaller.")] = 1.0,
     coco: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the detections as COCO.")] = None,
     yolo: Annotated[Path | None, typer.Option(metavar="DIR", help="Also write a YOLO data set.")] = None,
     allow_host: AllowHostOption = None,
@@ -323,6 +329,7 @@ def rollback(
 def delete(name: Name, store: StoreOption = None, as_json: JsonOption = False) -> None:
     """Delete a detector with all its versions."""
     open_store(store).detectors.delete(name)
+    _remove_rounds(_montage_folder(None, store, name))
     if as_json:
         print_json({"deleted": name})
     else:
