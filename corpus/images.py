@@ -5,7 +5,7 @@ import zlib
 
 from PIL import Image
 
-from ..features.decode import decode, inspect
+from ..features.decode import ImageInfo, inspect_and_decode
 from ..features.signature import SIGNATURE_SIDE, signature
 from .records import NewImage, Provenance, StoredImage, content_id
 from .settings import MAX_SIDE
@@ -15,16 +15,21 @@ SHRUNK_QUALITY = 90
 
 def prepare(data: bytes, provenance: Provenance, max_side: int = MAX_SIDE) -> NewImage:
     """Raises UnreadableImageError unless the whole file decodes."""
-    kind, width, height = inspect(data)
-    stored = data
-    if max(width, height) > max_side:
-        scale = max_side / max(width, height)
-        width, height = max(1, round(width * scale)), max(1, round(height * scale))
-        image = decode(data, min_side=min(width, height)).resize((width, height), Image.Resampling.BICUBIC)
-        file = io.BytesIO()
+
+    def stored_size(info: ImageInfo) -> tuple[int, int]:
+        scale = min(1, max_side / max(info.width, info.height))
+        return max(1, round(info.width * scale)), max(1, round(info.height * scale))
+
+    def needed_side(info: ImageInfo) -> int:
+        return min(stored_size(info)) if max(info.width, info.height) > max_side else SIGNATURE_SIDE
+
+    info, image = inspect_and_decode(data, needed_side)
+    kind, stored, (width, height) = info.format, data, stored_size(info)
+    if max(info.width, info.height) > max_side:
+        image, file = image.resize((width, height), Image.Resampling.BICUBIC), io.BytesIO()
         image.save(file, "JPEG", quality=SHRUNK_QUALITY)
         kind, stored = "JPEG", file.getvalue()
-    look = signature(decode(stored, min_side=SIGNATURE_SIDE))
+    look = signature(image)
     shrunk = stored is not data
     record = StoredImage(content_id(data), kind, width, height, zlib.crc32(stored), provenance, shrunk, look)
     return NewImage(record, stored)

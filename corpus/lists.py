@@ -44,10 +44,10 @@ def is_url(text: str) -> bool:
 
 def read_images(path: Path) -> list[Provenance]:
     """Each listed image's path or URL, with whatever credit the list gives."""
-    text = _read(path)
-    if _is_json(text):
-        rows = _json_rows(path, text)
-    elif table := _table(path, text, _COLUMNS["source"]):
+    text = read_text(path)
+    if is_json(text):
+        rows = json_rows(path, text)
+    elif table := table_rows(path, text, _COLUMNS["source"]):
         rows = table
     else:
         rows = [{"url": source} for source in _bare_sources(path, text)]
@@ -59,10 +59,10 @@ def read_images(path: Path) -> list[Provenance]:
 
 def read_keywords(path: Path) -> list[str]:
     """Distinct keywords: one a line, or the column `keyword` of a table."""
-    text = _read(path)
-    if _is_json(text):
-        keywords = [_cell(row, _KEYWORD_COLUMNS) for row in _json_rows(path, text, bare="keyword")]
-    elif table := _table(path, text, _KEYWORD_COLUMNS):
+    text = read_text(path)
+    if is_json(text):
+        keywords = [_cell(row, _KEYWORD_COLUMNS) for row in json_rows(path, text, bare="keyword")]
+    elif table := table_rows(path, text, _KEYWORD_COLUMNS):
         keywords = [_cell(row, _KEYWORD_COLUMNS) for row in table]
     else:
         keywords = [_bare_keyword(path, line) for line in _lines(text)]
@@ -75,7 +75,7 @@ def read_keywords(path: Path) -> list[str]:
     return list(distinct.values())
 
 
-def _read(path: Path) -> str:
+def read_text(path: Path) -> str:
     if path.stat().st_size > MAX_LIST_BYTES:
         raise InvalidInputError(f"{path} is over the limit of {MAX_LIST_BYTES >> 20} MiB for a list. Split it.")
     not_text = InvalidInputError(f"{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, as 'CSV UTF-8').")
@@ -112,7 +112,7 @@ def _split(path: Path, lines: Iterable[str], separator: str) -> list[list[str]]:
         raise InvalidInputError(f"Can't read {path} as a table: {error}. Look for an unclosed quote.") from error
 
 
-def _table(path: Path, text: str, wanted: Sequence[str]) -> list[dict[str, Any]] | None:
+def table_rows(path: Path, text: str, wanted: Sequence[str]) -> list[dict[str, Any]] | None:
     """The rows under the first line that names a wanted column, or None if no line near the top does."""
     for place, header in enumerate(_lines(text[:100_000])[:_TITLE_ROWS]):
         separator = max(_SEPARATORS, key=header.count)
@@ -142,11 +142,11 @@ def _swallowed(cell: str, is_main: bool) -> bool:
     return bool(later) and (is_main or "://" in later)
 
 
-def _is_json(text: str) -> bool:
+def is_json(text: str) -> bool:
     return _JSON_COMMENT.sub("", text[:100_000]).lstrip().startswith(("{", "["))
 
 
-def _json_rows(path: Path, text: str, bare: str = "url") -> list[dict[str, Any]]:
+def json_rows(path: Path, text: str, bare: str = "url") -> list[dict[str, Any]]:
     try:
         values = msgspec.json.Decoder().decode_lines(_JSON_COMMENT.sub("", text))
     except (msgspec.DecodeError, RecursionError) as error:

@@ -3,6 +3,7 @@
 import io
 import re
 import warnings
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
@@ -54,7 +55,10 @@ class ImageInfo(NamedTuple):
 
 def inspect(data: bytes) -> ImageInfo:
     """Read the header. Only `decode` proves that the rest of the file is whole."""
-    image = _open(data)
+    return _describe(_open(data))
+
+
+def _describe(image: Image.Image) -> ImageInfo:
     turned = _orientation(image) >= 5 and image.format != "TIFF"  # Pillow reports a TIFF's size upright
     width, height = image.size[::-1] if turned else image.size
     return ImageInfo("JPEG" if image.format == "MPO" else str(image.format), width, height)
@@ -65,7 +69,17 @@ def decode(data: bytes, min_side: int | None = None) -> Image.Image:
 
     With `min_side`, a JPEG is decoded at a half, a quarter or an eighth of its size where both sides stay that long.
     """
+    return _load(_open(data), min_side)
+
+
+def inspect_and_decode(data: bytes, min_side: Callable[[ImageInfo], int]) -> tuple[ImageInfo, Image.Image]:
+    """Both, from one reading of the header."""
     image = _open(data)
+    info = _describe(image)
+    return info, _load(image, min_side(info))
+
+
+def _load(image: ImageFile.ImageFile, min_side: int | None) -> Image.Image:
     try:
         reduced = image.draft("RGB", (min_side, min_side)) if min_side else None
         image.load()

@@ -25,6 +25,8 @@ if sys.modules["openvino.tools.ovc"] is None:
 
 __all__ = ["CompiledGraph", "compile_graph", "load_graph", "op", "ov"]
 
+_ISA_LIMIT = "ONEDNN_MAX_CPU_ISA"  # OpenVINO's kernels obey it, but its report on the processor does not
+
 
 @cache
 def _core() -> ov.Core:
@@ -33,7 +35,7 @@ def _core() -> ov.Core:
 
 def _options(threads: int) -> dict[str, object]:
     """One single-threaded stream a core: images in parallel beat parallel matrix products."""
-    has_bf16 = _core().get_property("CPU", "INFERENCE_PRECISION_HINT") == ov.Type.bf16
+    has_bf16 = _core().get_property("CPU", "INFERENCE_PRECISION_HINT") == ov.Type.bf16 and not os.getenv(_ISA_LIMIT)
     return {
         "INFERENCE_PRECISION_HINT": "bf16" if has_bf16 else "f32",
         "NUM_STREAMS": threads,
@@ -71,7 +73,7 @@ def load_graph(name: str, build: Callable[[], ov.Model], settings: EncoderSettin
         ov.get_version(),
         _core().get_property("CPU", "FULL_DEVICE_NAME"),
         options,
-        os.getenv("ONEDNN_MAX_CPU_ISA"),
+        os.getenv(_ISA_LIMIT),
     )
     file = f"{name}-{hashlib.sha256(repr(machine).encode()).hexdigest()[:12]}.blob"
 

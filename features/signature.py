@@ -35,21 +35,23 @@ class DuplicateIndex:
         self._originals: list[int] = []
         self._pixels = np.empty((64, _LENGTH), np.uint8)
         self._sketches = np.empty((64, 3 * _CELLS), np.float32)
+        self._lengths = np.empty(64, np.float32)
 
     def add(self, signature: bytes) -> int | None:
         """The position of the first earlier picture that this one repeats, if there is one."""
         pixels = np.frombuffer(signature, np.uint8)
         (sketch,), (tolerance,) = _sketch(pixels[None])
-        known = len(self._originals)
+        known, length = len(self._originals), sketch @ sketch
         self._count += 1
-        close = np.flatnonzero(np.square(self._sketches[:known] - sketch).sum(axis=1) <= tolerance)
+        close = np.flatnonzero(self._lengths[:known] - 2 * (self._sketches[:known] @ sketch) + length <= tolerance + 1)
         changes = np.abs(self._pixels[close] - pixels.astype(np.float32))
         same = (np.square(changes).mean(axis=1) <= tolerance) & (changes.max(axis=1) <= _LARGEST_LOCAL_CHANGE)
         if same.any():
             return self._originals[close[same.argmax()]]
         if known == len(self._pixels):
-            self._pixels, self._sketches = (np.concatenate([rows, rows]) for rows in (self._pixels, self._sketches))
-        self._pixels[known], self._sketches[known] = pixels, sketch
+            tables = (self._pixels, self._sketches, self._lengths)
+            self._pixels, self._sketches, self._lengths = (np.concatenate([rows, rows]) for rows in tables)
+        self._pixels[known], self._sketches[known], self._lengths[known] = pixels, sketch, length
         self._originals.append(self._count - 1)
         return None
 

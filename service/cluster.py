@@ -27,7 +27,7 @@ try:
     from ray.exceptions import RayActorError, RayError
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 except ModuleNotFoundError as error:
-    raise BagrankError("--ray needs an extra. Install it with: pip install 'bagrank[ray]'") from error
+    raise BagrankError("--ray needs an extra. Install bagrank with the extra `ray`.") from error
 
 TRIES = 3
 _UNLIMITED = 1_000_000  # calls that wait for a turn must never keep out the call that ends one

@@ -6,7 +6,6 @@ from functools import cache
 from itertools import islice
 from typing import Any, NamedTuple
 
-from filelock import FileLock
 from msgspec.structs import asdict
 
 from ..corpus.records import Bag, Category, NewImage, Version
@@ -20,7 +19,7 @@ from .cluster import TRIES, RayError, connected, explained, ray
 from .feature_sets import feature_set
 from .ranking import Features
 from .reranker import Reranker
-from .trainer import OTHER_SEARCHES
+from .trainer import OTHER_SEARCHES, training_turn
 
 
 class _Slice(NamedTuple):
@@ -91,7 +90,7 @@ def _cut(store: Store, keyword: str, needed: set[str]) -> _Slice:
 def _commit(store: Store, keyword: str, marks: dict[str, bool], trained: _Trained) -> Version | None:
     """None if marks came in meanwhile, which this model would lose."""
     store.add_vectors(trained.newly_encoded)
-    with FileLock(store.path / "training.lock"):
+    with training_turn(store):
         unchanged = store.models.marks(keyword) == marks
         return store.models.put(keyword, trained.model, trained.summary, marks) if unchanged else None
 

@@ -41,7 +41,7 @@ class Trainer:
             raise InvalidInputError(f"{category.keyword!r} has no images. Crawl or import some first.")
         label, lesson = self._lesson(category.keyword, pages, features, progress)
         progress("Training", 0, 1)
-        with self._turn():
+        with training_turn(self._store):
             version = self._save(label, lesson, self._store.models.marks(keyword))
         progress("Training", 1, 1)
         return version
@@ -69,15 +69,11 @@ class Trainer:
             pages = bags or [[*others, *right, *wrong] if others else []]
             fresh = self._lesson(found.keyword if found else keyword, pages, "dinov2", silent)
         self._store.add_images(keyword, [*new_right, *new_wrong])
-        with self._turn():
+        with training_turn(self._store):
             current = self._current(keyword) or fresh
             if current is None:
                 raise InvalidInputError(f"The model of {keyword!r} was deleted meanwhile. Give the marks again.")
             return self._save(*current, self._store.models.marks(keyword) | marks)
-
-    def _turn(self) -> FileLock:
-        """Held from reading a model's marks to storing the next version, so that no process loses another's."""
-        return FileLock(self._store.path / "training.lock")
 
     def _current(self, keyword: str) -> tuple[Label, Lesson] | None:
         if self._store.models.current(keyword) is None:
@@ -153,6 +149,11 @@ class Trainer:
         marked = {row: marks[image] for row, image in enumerate(ids) if image in marks}
         model = fit_model(replace(lesson.extended(vectors[readable]), marks=lesson.marks | marked))
         return store_model(self._store, msgspec.structs.replace(label, ids=ids), model, marks)
+
+
+def training_turn(store: Store) -> FileLock:
+    """Held from reading a model's marks to storing the next version, so that no process loses another's."""
+    return FileLock(store.path / "training.lock")
 
 
 def store_model(store: Store, label: Label, model: CategoryModel, marks: Mapping[str, bool]) -> Version:

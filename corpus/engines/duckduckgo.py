@@ -48,7 +48,7 @@ class DuckDuckGo(Engine):
     def __init__(self, client: Client) -> None:
         super().__init__(client)
         if find_spec("ddgs") is None:
-            raise InvalidInputError("The engine ddgs is an extra. Install it with: pip install 'bagrank[ddgs]'")
+            raise InvalidInputError("The engine ddgs is an extra. Install bagrank with the extra `ddgs`.")
         self.address = client.settings.ddgs_url.rstrip("/")
         self.quota = Quota("DuckDuckGo", a_minute=20)  # it publishes no limit
         self._one_at_a_time = asyncio.Lock()

@@ -1,6 +1,7 @@
 """The `bagrank` command."""
 
 import importlib
+import io
 import os
 import sys
 from pathlib import Path
@@ -29,6 +30,8 @@ def configure(
 
 
 def run() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # keywords come in any script, terminals do not
     try:
         app()
     except (BagrankError, OSError) as error:

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from ...corpus.lists import _is_json, _json_rows, _read, _table
+from ...corpus.lists import is_json, json_rows, read_text, table_rows
 from ...corpus.store import Store
 from ...errors import InvalidInputError, NotFoundError
 from ...service.ranking import check_request
@@ -34,10 +34,10 @@ def read_lists(path: Path) -> list[LabelledList]:
     """Image paths are relative to the file. Rows of single images with the same suite and query form one list."""
     if not path.is_file():
         raise NotFoundError(f"{path} is not a file. Give a JSON or CSV file of labelled lists.")
-    text = _read(path)
-    rows = _json_rows(path, text) if _is_json(text) else _table(path, text, _IMAGE_COLUMNS) or []
+    text = read_text(path)
+    rows = json_rows(path, text) if is_json(text) else table_rows(path, text, _IMAGE_COLUMNS) or []
     if len(rows) == 1 and isinstance(rows[0].get("lists"), list):
-        rows = _json_rows(path, msgspec.json.encode(rows[0]["lists"]).decode())
+        rows = json_rows(path, msgspec.json.encode(rows[0]["lists"]).decode())
     if not any(rows):
         raise InvalidInputError(f"{path} holds no lists. {_SHAPE}")
     entries = [(_entry(path, number, row), row) for number, row in enumerate(rows, 1)]
