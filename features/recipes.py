@@ -68,7 +68,7 @@ def to_patches(pixels: NDArray[np.uint8], patch: int) -> NDArray[np.uint8]:
 def positions(table: Floats, rows: int, columns: int, trained_grid: int = 0) -> Floats:
     """Position embeddings for a grid of patches, as (patches, width).
 
-    A grid within `trained_grid` takes the middle of that one, so neighbours stay as far apart as the model learned them.
+    A grid within `trained_grid` takes the middle of that one, so neighbours are as far apart as in training.
     """
     full_rows, full_columns = (trained_grid,) * 2 if max(rows, columns) <= trained_grid else (rows, columns)
     down, across = (
