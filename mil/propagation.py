@@ -55,9 +55,8 @@ class Propagation:
         """
         chosen = []
         for turn in range(count):
-            groups = (self._alike & self._passed_over).sum(axis=1) * self._passed_over
-            if turn % 2 and groups.max() >= GROUP:
-                item = int(groups.argmax()) * self._stride
+            if turn % 2 and self.has_unread_group():
+                item = int(self._group_sizes().argmax()) * self._stride
             else:
                 doubt = EXPLORATION * np.sqrt(self._variance.clip(0)) - np.abs(self.mean - threshold)
                 item = int(np.where(self._unread, doubt, -np.inf).argmax())
@@ -68,6 +67,12 @@ class Propagation:
     def observe(self, item: int, verdict: float) -> None:
         """Give the verdicts in the order in which the items were chosen."""
         self.mean += self._gains.pop(item) * (verdict - self.mean[item])
+
+    def has_unread_group(self) -> bool:
+        return bool(self._group_sizes().max() >= GROUP)
+
+    def _group_sizes(self) -> np.ndarray:
+        return (self._alike & self._passed_over).sum(axis=1) * self._passed_over
 
     def _reserve(self, item: int) -> None:
         known, cosines = self._factors[: self._rank], self._items @ self._items[item]

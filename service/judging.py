@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,8 @@ SURE = 1.5
 """Above this much evidence, an image's appeal orders it."""
 PEERS_WEIGHT = 3.0
 APPEAL_OF_PEERS, APPEAL_OF_TEXT = 4.0, 1.0
+NARROW = 1.0
+"""A logit this close to the threshold could have gone either way."""
 ROUND = 4
 """Reads chosen together, in a list of 100. It does not depend on the machine, so neither does the ranking."""
 
@@ -43,24 +46,37 @@ class Judgement:
         return sigmoid(np.minimum(self.evidence, SURE) + 2 * excess * sigmoid(self.appeal / 2))
 
 
-def read_budget(images: int) -> int:
-    """28 of 100, all of a short list, and a shrinking share of a long one."""
-    return min(images, max(16, ROUND * round(0.7 * images**0.5)))
+class Budget(NamedTuple):
+    least: int
+    most: int
 
 
-def read_and_spread(vectors: np.ndarray, meaning: Meaning, read: Read, budget: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each image's logit as the reads of its neighbours suggest, and as it was read, or NaN."""
-    verdicts = meaning.logits(background().glances).clip(*LOGIT_RANGE)
-    budget = min(budget, len(vectors))
-    belief = Propagation(vectors, background().anchors, verdicts, budget)
+def read_budget(images: int) -> Budget:
+    """16 to 36 of 100, all of a short list, and a shrinking share of a long one."""
+    least, most = (min(images, max(16, ROUND * round(share * images**0.5))) for share in (0.4, 0.9))
+    return Budget(least, most)
+
+
+def read_and_spread(vectors: np.ndarray, meaning: Meaning, read: Read, budget: Budget) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's logit as the reads of its neighbours suggest, and as it was read, or NaN.
+
+    Reading stops after a round that went as expected, once every group of alike images has had a read.
+    """
+    least, most = (min(reads, len(vectors)) for reads in budget)
+    belief = Propagation(vectors, background().anchors, meaning.logits(background().glances).clip(*LOGIT_RANGE), most)
     logits = np.full(len(vectors), np.nan)
-    step = budget if budget == len(vectors) else max(ROUND, budget // (8 * ROUND) * ROUND)
-    for done in range(0, budget, step):
-        chosen = belief.choose(min(step, budget - done), THRESHOLD)
+    step = most if least == len(vectors) else ROUND * max(1, most // (8 * ROUND))
+    for done in range(0, most, step):
+        chosen = belief.choose(min(step, most - done), THRESHOLD)
+        expected = belief.mean[chosen] - THRESHOLD
         logits[chosen] = read(chosen)
         for image in chosen:
             if not np.isnan(logits[image]):
                 belief.observe(image, np.clip(logits[image], *LOGIT_RANGE))
+        found = logits[chosen] - THRESHOLD
+        surprises = ((found > -NARROW) & (expected < NARROW)) | ((found < 0) & (expected > 0))
+        if done + step >= least and not surprises.any() and not belief.has_unread_group():
+            break
     return belief.mean, logits
 
 
@@ -84,7 +100,7 @@ def weigh(
     return Judgement(evidence + PEERS_WEIGHT * (peers - 0.5), appeal, int(was_read.sum()))
 
 
-def guided(vectors: np.ndarray, meaning: Meaning, read: Read, budget: int) -> Judgement:
+def guided(vectors: np.ndarray, meaning: Meaning, read: Read, budget: Budget) -> Judgement:
     return weigh(vectors, meaning, *read_and_spread(vectors, meaning, read, budget))
 
 

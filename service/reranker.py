@@ -21,7 +21,7 @@ from . import category_model
 from .background import background
 from .category_model import CategoryModel, Label
 from .feature_sets import feature_set
-from .judging import Judgement, consensus, guided, read_budget
+from .judging import Budget, Judgement, consensus, guided, read_budget
 from .meaning import THRESHOLD, Meaning
 from .model_files import ModelFolder, stale
 from .pictures import Pictures
@@ -220,7 +220,8 @@ class Reranker:
         count = len(images.inputs)
         if loaded and not marks_only:
             return loaded.model.second_opinion(images.vectors, read(range(count)) - THRESHOLD)
-        judgement = guided(images.vectors, meaning, read, count if effort == "thorough" else read_budget(count))
+        budget = Budget(count, count) if effort == "thorough" else read_budget(count)
+        judgement = guided(images.vectors, meaning, read, budget)
         return loaded.model.correct(images.vectors, judgement) if loaded else judgement
 
 

@@ -11,7 +11,7 @@ from ..mil.kernels import KernelFunction
 from ..mil.smil import Options, fit_smil
 from .background import background
 from .category_model import CategoryModel, Lesson
-from .judging import Read, read_and_spread, typicality, unlike, weigh
+from .judging import Budget, Read, read_and_spread, typicality, unlike, weigh
 from .meaning import THRESHOLD, UNRELATED, Meaning
 
 SHORT_PAGE = 10
@@ -55,7 +55,7 @@ def guided_lesson(vectors: np.ndarray, pages: Sequence[Sequence[int]], meaning: 
     """Have the text model read the bags. If it finds nothing that it knows by that name, they speak for themselves."""
     if not len(vectors):
         return Lesson(vectors, [], meaning.negatives(), meaning=meaning)
-    expected, logits = read_and_spread(vectors, meaning, read, MOST_READS)
+    expected, logits = read_and_spread(vectors, meaning, read, Budget(MOST_READS, MOST_READS))
     ranked = np.sort(np.where(np.isnan(logits), expected, logits))[::-1]
     best = ranked[: max(3, len(ranked) // 40)].mean()
     if best < max(UNRELATED, np.quantile(meaning.logits(background().glances), 0.95)) + 1.5:

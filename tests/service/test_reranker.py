@@ -241,4 +241,4 @@ def test_appeal_never_moves_an_image_across_the_cut(evidence, appeal):
 
 
 def test_the_share_that_is_read_shrinks():
-    assert [read_budget(images) for images in (0, 10, 100, 1000)] == [0, 10, 28, 88]
+    assert [read_budget(images) for images in (0, 10, 100, 1000)] == [(0, 0), (10, 10), (16, 36), (52, 112)]
