@@ -17,7 +17,7 @@ from yarl import URL
 
 from ..features.decode import MAX_BYTES
 from .guard import DownloadError, Guard
-from .limits import Limits, LocalLimits, PausedError, retry_after
+from .limits import LONGEST_WAIT, Limits, LocalLimits, PausedError, retry_after
 from .settings import DownloadSettings
 
 __all__ = ["DownloadError", "Downloader", "read_capped", "user_agent"]
@@ -27,6 +27,7 @@ ATTEMPTS = 3
 MAX_REDIRECTS = 8
 MAX_ROBOTS_BYTES = 2**20
 MAX_CRAWL_DELAY = 30
+PATIENCE = 2 * LONGEST_WAIT  # seconds of pauses with no image between them, after which a host is left alone
 RETRIED = ("connection", "server_error", "rate_limited")
 
 # Wikimedia's robot policy: two downloads at once and 25 Mbit/s, over all its hosts together.
@@ -63,6 +64,7 @@ class Downloader:
         self._guard = Guard(settings.allow_hosts, resolver)
         self._connections = asyncio.Semaphore(settings.connections)
         self._robots = TTLCache[URL, asyncio.Task[Protego | DownloadError]](maxsize=4096, ttl=3600)
+        self._refusing_since = TTLCache[str, float](maxsize=4096, ttl=2 * PATIENCE)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, resolver=self._guard, ttl_dns_cache=300),
             headers={"User-Agent": user_agent(settings.contact), "Accept": "image/*,*/*;q=0.5"},
@@ -146,13 +148,20 @@ class Downloader:
             if status in (301, 302, 303, 307, 308) and "Location" in response.headers:
                 return response.headers["Location"]
             if status in (429, 503) and (seconds := retry_after(response.headers.get("Retry-After"))):
-                await self._limits.pause(name, seconds)
+                await self._pause(name, seconds)
             if status != 200:
                 reason = _STATUS_REASONS.get(status, "server_error" if status >= 500 else "http_error")
                 raise DownloadError(reason, f"the server answered HTTP {status}")
+            self._refusing_since.pop(name, None)
             if job.robots and opts_out(response.headers.getall("X-Robots-Tag", ())):
                 raise DownloadError("opted_out", "the site's X-Robots-Tag header opts out of this use")
             return await read_capped(response, job.max_bytes)
+
+    async def _pause(self, name: str, seconds: float) -> None:
+        """A host that only ever asks for one more pause would hold a crawl for hours."""
+        now = time.monotonic()
+        hopeless = now + seconds - self._refusing_since.setdefault(name, now) > PATIENCE
+        await self._limits.pause(name, max(seconds, 5 * LONGEST_WAIT) if hopeless else seconds)
 
     async def _ask_robots(self, url: URL) -> float:
         """The seconds that the site wants between requests, or DownloadError if it bars this one."""

@@ -187,3 +187,10 @@ async def test_the_url_is_sent_as_written_with_our_name(server):
     assert signed.startswith(b"/a%2Cb?s=%7E%2f bagrank/") and b"(me@example.org)" in signed
     assert typed.startswith(b"/%C3%A9%20b ")
     assert "(" not in user_agent("")
+
+
+async def test_a_host_that_only_asks_for_pauses_is_given_up(server, monkeypatch):
+    monkeypatch.setattr("bagrank.corpus.download.PATIENCE", 1.5)
+    urls = [server.add(f"/busy/{number}", answer(429, Retry_After="1")) for number in range(30)]
+    assert await fetch_all(urls, host_connections=1) == ["rate_limited"] * 30
+    assert len(server.log) <= 3
