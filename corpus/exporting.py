@@ -3,6 +3,7 @@
 import io
 import re
 import tarfile
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
@@ -17,6 +18,16 @@ Layout = Literal["imagefolder", "webdataset"]
 
 SHARD_SIZE = 1000
 
+_SPELLINGS = {
+    r"^.*creativecommons\.org/publicdomain/zero": "cc0",
+    r"^.*creativecommons\.org/(publicdomain|licenses/publicdomain)": "pd",
+    r"^.*creativecommons\.org/licenses|creative commons": "cc",
+    r"attribution": "by",
+    r"non\W?commercial": " nc",
+    r"no\W?deriv\w*": " nd",
+    r"share\W?alike": " sa",
+}
+
 
 class Sample(NamedTuple):
     image: StoredImage
@@ -26,7 +37,10 @@ class Sample(NamedTuple):
 
 def licence_code(licence: str) -> str:
     """`CC BY-SA 4.0` as `by-sa`. Public domain is `pd`, and no licence at all `unknown`."""
-    words = re.findall(r"[a-z]+0?", licence.casefold().replace("creative commons", "cc"))
+    text = licence.casefold()
+    for spelling, code in _SPELLINGS.items():
+        text = re.sub(spelling, code, text)
+    words = re.findall(r"[a-z]+0?", text)
     if words[:2] == ["public", "domain"] or words[:1] in (["pd"], ["pdm"]):
         return "pd"
     if words[:1] == ["cc0"] or words[:2] == ["cc", "zero"]:
@@ -49,7 +63,13 @@ def check_destination(folder: Path) -> None:
 def write_dataset(folder: Path, keyword: str, samples: Iterable[Sample], layout: Layout) -> None:
     """File names are the rank and the id, so no keyword or title ever becomes part of a path."""
     folder.mkdir(parents=True, exist_ok=True)
-    entries = _entries(keyword, samples)
+    with tempfile.TemporaryDirectory(prefix="partial-", dir=folder) as partial:  # one cut short must not look whole
+        _write(Path(partial), _entries(keyword, samples), layout)
+        for file in sorted(Path(partial).iterdir()):
+            file.rename(folder / file.name)
+
+
+def _write(folder: Path, entries: Iterable[tuple[int, str, bytes, bytes]], layout: Layout) -> None:
     if layout == "imagefolder":
         with (folder / "metadata.jsonl").open("wb") as metadata:
             for _, name, data, row in entries:

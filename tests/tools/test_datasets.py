@@ -3,7 +3,7 @@ import tarfile
 
 import pytest
 
-from bagrank.corpus.exporting import licence_code
+from bagrank.corpus.exporting import Sample, licence_code, write_dataset
 from bagrank.corpus.records import content_id
 from bagrank.corpus.store import Store
 from bagrank.errors import InvalidInputError
@@ -79,12 +79,29 @@ def test_the_cut_is_kept_and_nothing_is_overwritten(store, reranker, tmp_path):
         export(store, reranker, KEYWORD, tmp_path / "none", top=1, licences=["pd"])
 
 
+@pytest.mark.parametrize("layout", ["imagefolder", "webdataset"])
+def test_an_export_that_is_cut_short_leaves_nothing(store, tmp_path, layout):
+    def samples():
+        yield Sample(store.images(store.members(KEYWORD))[0], b"bytes", 1.0)
+        raise OSError("No space left on device")
+
+    with pytest.raises(OSError, match="No space"):
+        write_dataset(tmp_path / "out", KEYWORD, samples(), layout)
+    assert list((tmp_path / "out").iterdir()) == []
+
+
 @pytest.mark.parametrize(
     ("licence", "code"),
     [
         ("CC BY-SA 3.0 de", "by-sa"),
         ("cc-by-nc-nd-4.0", "by-nc-nd"),
         ("BY", "by"),
+        ("CC BY NonCommercial", "by-nc"),
+        ("Creative Commons Attribution-ShareAlike 4.0", "by-sa"),
+        ("Attribution-NonCommercial-NoDerivs License", "by-nc-nd"),
+        ("https://creativecommons.org/licenses/by-nc/2.0/", "by-nc"),
+        ("http://creativecommons.org/publicdomain/zero/1.0/", "cc0"),
+        ("https://creativecommons.org/publicdomain/mark/1.0/", "pd"),
         ("CC0 1.0", "cc0"),
         ("Public Domain Mark 1.0", "pd"),
         ("PD-US", "pd"),

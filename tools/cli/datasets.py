@@ -72,13 +72,11 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write a keyword's best images, with their scores, sources, authors and licences."""
-    from ...features.encoders import Encoders
     from ...service import datasets
-    from ...service.reranker import Reranker
+    from .rank import local_reranker
 
-    opened = open_store(store)
     options = {"min_score": min_score, "top": top, "licences": licence or (), "layout": layout}
-    report = datasets.export(opened, Reranker(opened, Encoders()), keyword, dest, **options)
+    report = datasets.export(open_store(store), local_reranker(store), keyword, dest, **options)
     if as_json:
         print_json(report)
     else:
