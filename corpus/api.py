@@ -1,9 +1,8 @@
 """Calls to search and translation services, within each one's limits. Those are remembered across runs."""
 
 import asyncio
-import html
 import logging
-import re
+import math
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -16,6 +15,7 @@ from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt, wait
 from ..errors import BagrankError
 from .download import DownloadError, read_capped, user_agent
 from .limits import LONGEST_WAIT, LocalLimits, retry_after
+from .records import plain_text
 from .settings import CrawlSettings
 from .store import Store
 
@@ -89,14 +89,6 @@ def parse(body: bytes, shape: type[T]) -> T:
         raise ServiceError(f"the reply is not what this service should send ({error})") from None
 
 
-def plain_text(value: object, markup: bool = False) -> str:
-    """One line of at most 500 characters, with no control characters, and without its tags if it is `markup`."""
-    text = "" if value is None else str(value)[:20_000]
-    if markup:
-        text = html.unescape(re.sub(r"<[^<>]*>", "", text))
-    return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text).split())[:500]
-
-
 class Client:
     """One for each process. Addresses come from the operator's settings, so the downloader's guard does not apply."""
 
@@ -159,8 +151,8 @@ class Client:
             now = time.time()
             ledger = (stored or Ledger()).at(now)
             if quota.a_day and sum(ledger.hours.values()) >= quota.a_day:
-                hours = min(ledger.hours) + 25 - now / HOUR
-                message = f"its {quota.a_day:,} requests a day are used up; run this again in {hours:.0f} h"
+                hours = math.ceil(min(ledger.hours) + 25 - now / HOUR)
+                message = f"its {quota.a_day:,} requests a day are used up; run this again in {hours} h"
                 raise ServiceError(f"{message}. {quota.to_lift}".strip())
             wait = max(0, ledger.paused_until - now)
             if wait > LONGEST_WAIT:

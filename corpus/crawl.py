@@ -24,6 +24,8 @@ from .store import Store
 from .translate import Translator
 
 PAGES_KEPT_SECONDS = 30 * 86_400
+FAILED_TERMS = 2  # in a row, after which an engine is asked no more
+_ANSWERED = "answered by"
 
 
 class CrawlError(BagrankError):
@@ -96,19 +98,23 @@ class Crawler:
         check_role(self._store, request.keyword, request.negative)
         return await make_plan(request, self._settings.languages, self._translator, self._store.find(request.keyword))
 
+    def unanswered(self, request: CrawlRequest) -> list[Engine]:
+        """The engines that no earlier run has heard out for this keyword."""
+        answered = self._answered(request.keyword)
+        return [engine for engine in self.engines(request) if engine.name not in answered]
+
     def estimate(self, requests: Sequence[CrawlRequest]) -> list[Estimate]:
-        """For the keywords that are not in the store yet, if each is translated into every language."""
+        """For what earlier runs left to do, if each keyword is translated into every language."""
         needed = Counter[Quota]()
         for request in requests:
-            engines = self.engines(request)
-            if self._store.find(request.keyword) is None:
-                terms = len(request.terms or request.languages or self._settings.languages)
-                needed[wikimedia.quota(self._settings)] += 0 if request.terms else 2
-                for engine in engines:
-                    needed[engine.quota] += terms * (request.pages or 1)
+            terms = len(request.terms or request.languages or self._settings.languages)
+            if not request.terms and self._store.find(request.keyword) is None:
+                needed[wikimedia.quota(self._settings)] += 2
+            for engine in self.unanswered(request):
+                needed[engine.quota] += terms * (request.pages or 1)
         estimates = []
         for quota, count in needed.items():
-            if count and quota.a_minute:
+            if quota.a_minute:
                 later = max(0, count - (self._client.left_today(quota) or 0))
                 days = 1 + (math.ceil(later / quota.a_day) if quota.a_day else 0)
                 estimates.append(Estimate(quota, count, count / quota.a_minute, days))
@@ -140,9 +146,14 @@ class Crawler:
         if not report.tally.stored + report.tally.duplicates:
             await asyncio.to_thread(store.delete_if_empty, keyword)
             raise _failure(report)
+        answered = {name for name, engine in report.engines.items() if not engine.error}
+        await asyncio.to_thread(store.put_state, _ANSWERED, answered | self._answered(keyword), keyword)
         category = store.category(keyword)
         report.images, report.bags = category.images, category.bags
         return report
+
+    def _answered(self, keyword: str) -> set[str]:
+        return self._store.state(_ANSWERED, set[str], keyword) or set()
 
     def _new_report(self, request: CrawlRequest, plan: Plan) -> CrawlReport:
         engines = self.engines(request)
@@ -180,7 +191,7 @@ class Crawler:
 
 
 class _Search:
-    """One engine's part in one crawl. It asks for one term at a time, and stops asking after a refusal."""
+    """One engine's part in one crawl. It asks for one term at a time, and stops asking once it keeps failing."""
 
     def __init__(
         self, store: Store, engine: Engine, request: CrawlRequest, report: CrawlReport, remember: bool
@@ -192,7 +203,7 @@ class _Search:
         self._own = report.engines[engine.name]
         self._remember = remember
         self._turn = asyncio.Lock()
-        self._refused = False
+        self._failures = 0
 
     async def pages(self, term: Term) -> list[Page]:
         pages: list[Page] = []
@@ -201,7 +212,7 @@ class _Search:
                 await self._turn_pages(term, pages)
             except ServiceError as error:
                 self._own.error = str(error)
-                self._refused = not error.term_only
+                self._failures += not error.term_only
         return pages
 
     async def _turn_pages(self, term: Term, pages: list[Page]) -> None:
@@ -238,9 +249,10 @@ class _Search:
         kept = self._store.state(key, tuple[float, Results], self._request.keyword)
         if kept and time.time() - kept[0] < PAGES_KEPT_SECONDS:
             return kept[1]
-        if self._refused:
+        if self._failures >= FAILED_TERMS:
             return None
         results = await self._engine.search(term, cursor)
+        self._failures = 0
         if self._remember and not results.notes:  # notes tell of engines behind this one that failed
             await asyncio.to_thread(self._store.put_state, key, (time.time(), results), self._request.keyword)
         return results

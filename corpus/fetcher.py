@@ -22,7 +22,10 @@ Encode = Callable[[bytes], dict[str, bytes]]
 """From an image's stored bytes to its vectors, by the encoders' fingerprints."""
 
 _OWNERS_WISHES = ("robots", "opted_out")
-_PASSING = ("timeout", "connection", "dns", "tls", "server_error", "rate_limited", "private_address", "unreadable_file")
+_PASSING = (
+    *("timeout", "connection", "dns", "tls", "server_error", "rate_limited", "private_address", "unreadable_file"),
+    "forbidden",  # image hosts block an address for an hour, or until the User-Agent has a contact
+)
 
 
 class Failure(msgspec.Struct, frozen=True):
@@ -104,3 +107,5 @@ def read_file(location: str) -> bytes:
             return file.read(min(path.stat().st_size, MAX_BYTES) + 1)
     except OSError as error:
         raise DownloadError("unreadable_file", f"the file can't be read: {error.strerror}") from error
+    except ValueError as error:
+        raise DownloadError("unreadable_file", "no file can have this name") from error

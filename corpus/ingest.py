@@ -13,7 +13,7 @@ from ..errors import InvalidInputError
 from ..progress import Progress, silent
 from .bagging import Bagger
 from .fetcher import Failure, Workers
-from .records import Bag, NewImage
+from .records import Bag, NewImage, plain_text
 from .sources import Source
 from .store import Store
 
@@ -89,9 +89,8 @@ class Ingest:
         self._store = store
         self._keyword = keyword
         self._workers = workers
-        self._resume_prefix = (
-            "source:" if workers.keeps_bytes else "vectors:"
-        )  # a later run can fetch bytes that were dropped
+        # Kept apart, so that a later run can fetch bytes that were dropped.
+        self._resume_prefix = "source:" if workers.keeps_bytes else "vectors:"
         self._progress = progress
         self._on_stored = on_stored
         self._tally = tally
@@ -165,7 +164,7 @@ class Ingest:
             for source, pending in zip(page.sources, awaited, strict=True):
                 outcome = await pending if isinstance(pending, asyncio.Future) else pending
                 if isinstance(outcome, Failure):
-                    self._tally.fail(outcome.reason, f"{source.source}: {outcome.message}")
+                    self._tally.fail(outcome.reason, f"{plain_text(source.source)}: {outcome.message}")
                 else:
                     ids.append(outcome)
             bag = Bag(page.engine, page.language, page.term, tuple(ids), page.number)
@@ -202,6 +201,6 @@ def _identity(source: Source) -> str:
         return _TRACKING.sub("", source.location).rstrip("?&") or source.thumbnail
     try:
         status = os.stat(source.location)  # noqa: PTH116 (Path is slow)
-    except OSError:
+    except (OSError, ValueError):
         return source.location
     return f"{source.location} {status.st_size} {status.st_mtime_ns} {status.st_ino}"

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from ..errors import InvalidInputError
-from .records import Provenance, normalise
+from .records import Provenance, distinct, normalise
 
 LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".json", ".lst", ".list", ".urls")
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif", ".heic")
@@ -66,13 +66,10 @@ def read_keywords(path: Path) -> list[str]:
         keywords = [_cell(row, _KEYWORD_COLUMNS) for row in table]
     else:
         keywords = [_bare_keyword(path, line) for line in _lines(text)]
-    distinct: dict[str, str] = {}
-    for keyword in keywords:
-        distinct.setdefault(normalise(keyword), " ".join(keyword.split()))
-    distinct.pop("", None)
-    if not distinct:
+    keywords = distinct(" ".join(keyword.split()) for keyword in keywords if normalise(keyword))
+    if not keywords:
         raise InvalidInputError(f"{path} lists no keywords. Give one a line, or a column named 'keyword'.")
-    return list(distinct.values())
+    return keywords
 
 
 def read_text(path: Path) -> str:

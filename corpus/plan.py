@@ -3,12 +3,13 @@
 import re
 
 import msgspec
+from msgspec.structs import replace
 
 from ..errors import InvalidInputError
 from .api import ServiceError
 from .engines.base import plain_words
 from .layout import checked_name
-from .records import Category, Sense, Term, base_language, language_code, normalise
+from .records import Category, Sense, Term, base_language, distinct, language_code
 from .translate import Meaning, Translator
 
 MAX_KEYWORD_LENGTH = 200
@@ -100,6 +101,9 @@ async def make_plan(
     try:
         meanings = [] if request.sense else await translator.meanings(own.text, own.language, languages)
     except ServiceError as error:
+        if stored and kept:  # as typed, it may well mean something else
+            plan = _from_meaning(own, [], languages, Meaning(kept, stored.translations, True), [])
+            return replace(plan, notes=(f"Wikidata failed ({error}), so the stored translations are searched.",))
         note = f"Wikidata failed ({error}), so the keyword is searched as typed."
         return Plan((own,), notes=(note,))
     chosen = next((meaning for meaning in meanings if meaning.likely), None)
@@ -122,7 +126,4 @@ def _from_meaning(
 
 
 def _distinct(terms: list[Term]) -> tuple[Term, ...]:
-    first: dict[str, Term] = {}
-    for term in terms:
-        first.setdefault(normalise(term.text), term)
-    return tuple(first.values())
+    return tuple(distinct(terms, lambda term: term.text))

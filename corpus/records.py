@@ -1,10 +1,15 @@
 """What the store holds. Records are MessagePack maps, so a later release can add a field with a default."""
 
 import hashlib
+import html
+import re
 import unicodedata
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import msgspec
+
+T = TypeVar("T")
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff\u00ad"))
 
@@ -13,6 +18,22 @@ def normalise(keyword: str) -> str:
     """The form in which keywords are compared: without regard to case, spacing and Unicode form."""
     folded = unicodedata.normalize("NFKC", keyword.translate(_INVISIBLE)).casefold()
     return " ".join(unicodedata.normalize("NFKC", folded).split())
+
+
+def distinct(items: Iterable[T], words: Callable[[T], str] = str) -> list[T]:
+    """The first of each group whose `words` are the same keyword."""
+    first: dict[str, T] = {}
+    for item in items:
+        first.setdefault(normalise(words(item)), item)
+    return list(first.values())
+
+
+def plain_text(value: object, markup: bool = False) -> str:
+    """One line of at most 500 characters, with no control characters, and without its tags if it is `markup`."""
+    text = "" if value is None else str(value)[:20_000]
+    if markup:
+        text = html.unescape(re.sub(r"<[^<>]*>", "", text))
+    return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text).split())[:500]
 
 
 def language_code(language: str) -> str:

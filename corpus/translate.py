@@ -10,8 +10,8 @@ import msgspec
 
 from ..errors import InvalidInputError
 from . import wikimedia
-from .api import Client, ServiceError, plain_text
-from .records import Sense, Term, base_language, normalise
+from .api import Client, ServiceError
+from .records import Sense, Term, base_language, normalise, plain_text
 from .store import Store
 
 CANDIDATES = 10

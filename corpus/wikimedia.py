@@ -4,7 +4,8 @@ from typing import TypeVar
 
 import msgspec
 
-from .api import Client, Quota, Reply, ServiceError, plain_text
+from .api import Client, Quota, Reply, ServiceError
+from .records import plain_text
 from .settings import CrawlSettings
 
 T = TypeVar("T")

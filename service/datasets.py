@@ -1,18 +1,20 @@
 """Data sets in and out: import folders and lists, crawl many keywords, export the best images."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 import msgspec
 
+from ..corpus.api import ServiceError
 from ..corpus.crawl import Crawler, CrawlError, CrawlReport, Estimate
 from ..corpus.exporting import Layout, Sample, check_destination, licence_code, licence_codes, write_dataset
 from ..corpus.fetcher import Encode, Fetcher, Workers
 from ..corpus.importing import ImportReport, import_pages, pages_of
-from ..corpus.ingest import check_role, together
+from ..corpus.ingest import Page, check_role, together
 from ..corpus.plan import CrawlRequest, Plan
 from ..corpus.settings import CrawlSettings, IngestSettings
 from ..corpus.store import Store, vector_bytes
@@ -110,30 +112,60 @@ async def crawl_keywords(
     progress: Progress = silent,
 ) -> list[CrawlReport | FailedCrawl]:
     """An outcome for each request, in order. One keyword's failure does not stop the others."""
-    outcomes: dict[int, CrawlReport | FailedCrawl] = {}
-    waiting = iter(enumerate(requests))
-    hopeless = 0
-
-    async def work(crawler: Crawler, workers: Workers) -> None:
-        nonlocal hopeless
-        for index, request in waiting:
-            try:
-                plan = await crawler.plan(request)
-                watcher.planned(request.keyword, plan)
-                outcomes[index] = await crawler.crawl(request, plan, workers, silent if requests[1:] else progress)
-                hopeless = 0
-            except (CrawlError, InvalidInputError) as error:
-                outcomes[index] = FailedCrawl(request.keyword, str(error))
-                hopeless += isinstance(error, CrawlError) and error.every_engine_failed
-            watcher.finished(outcomes[index])
-            progress("Keywords", len(outcomes), len(requests))
-            if hopeless >= HOPELESS_FAILURES:
-                return
-
     async with aclosing(Crawler(store, settings)) as crawler:
         watcher.estimated(crawler.estimate(requests))
         async with open_workers(settings, ray, encode) as workers:
-            await together(*(work(crawler, workers) for _ in range(KEYWORDS_AT_ONCE)))
+            crawl = partial(crawler.crawl, workers=workers, progress=silent if requests[1:] else progress)
+            return await _for_each(crawler, requests, crawl, watcher, progress)
+
+
+async def preview_keywords(
+    store: Store, requests: Sequence[CrawlRequest], settings: CrawlSettings, watcher: CrawlWatcher
+) -> tuple[list[CrawlReport | FailedCrawl], dict[str, list[Page]]]:
+    """As `crawl_keywords`, but nothing is downloaded. Also gives each keyword's pages."""
+    pages: dict[str, list[Page]] = {request.keyword: [] for request in requests}
+
+    async def preview(request: CrawlRequest, plan: Plan) -> CrawlReport:
+        report, pages[request.keyword] = await crawler.preview(request, plan)
+        return report
+
+    async with aclosing(Crawler(store, settings)) as crawler:
+        watcher.estimated(crawler.estimate(requests))
+        return await _for_each(crawler, requests, preview, watcher, silent), pages
+
+
+async def _for_each(
+    crawler: Crawler,
+    requests: Sequence[CrawlRequest],
+    job: Callable[[CrawlRequest, Plan], Awaitable[CrawlReport]],
+    watcher: CrawlWatcher,
+    progress: Progress,
+) -> list[CrawlReport | FailedCrawl]:
+    """Unfinished keywords go first: else, in a batch of many days, pages that have expired would use up each quota."""
+    outcomes: dict[int, CrawlReport | FailedCrawl] = {}
+    finished = [not crawler.unanswered(request) for request in requests]
+    waiting = iter(sorted(range(len(requests)), key=finished.__getitem__))
+    hopeless = 0
+
+    async def work() -> None:
+        nonlocal hopeless
+        for index in waiting:
+            request = requests[index]
+            if hopeless >= HOPELESS_FAILURES and not finished[index]:
+                continue
+            try:
+                plan = await crawler.plan(request)
+                watcher.planned(request.keyword, plan)
+                outcomes[index] = await job(request, plan)
+                hopeless = 0
+            except (CrawlError, ServiceError, InvalidInputError) as error:
+                outcomes[index] = FailedCrawl(request.keyword, str(error))
+                hopeless += isinstance(error, CrawlError) and error.every_engine_failed
+            watcher.finished(outcomes[index])
+            if requests[1:]:
+                progress("Keywords", len(outcomes), len(requests))
+
+    await together(*(work() for _ in range(KEYWORDS_AT_ONCE)))
     skipped = "Not tried, since every engine had failed for many keywords in a row."
     return [outcomes.get(index) or FailedCrawl(request.keyword, skipped) for index, request in enumerate(requests)]
 

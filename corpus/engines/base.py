@@ -2,13 +2,15 @@
 
 import re
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 import msgspec
 
-from ..api import Client, Quota, plain_text
-from ..records import Provenance, Term
+from ..api import Client, Quota, ServiceError, parse
+from ..records import Provenance, Term, plain_text
 from ..sources import Source
+
+T = TypeVar("T")
 
 Cursor = dict[str, str]
 """Where the next page starts, in the engine's own terms. The first page's is empty."""
@@ -52,7 +54,21 @@ def web_url(text: str | None) -> str:
     """An http or https URL, or nothing: an engine must not be able to name a local file or a script."""
     url = (text or "").strip()
     url = f"https:{url}" if url.startswith("//") else url
-    return url if re.fullmatch(r"https?://[^\x00-\x1f\x7f]+", url, re.IGNORECASE) else ""
+    return url if re.fullmatch(r"https?://[^\x00-\x1f\x7f-\x9f]+", url, re.IGNORECASE) else ""
+
+
+def parse_each(results: list[msgspec.Raw], shape: type[T]) -> list[T]:
+    """Scrapers pass on whatever they found, so an odd result becomes an empty one. If all are odd, that is an error."""
+    parsed, errors = [], []
+    for result in results:
+        try:
+            parsed.append(parse(bytes(result), shape))
+        except ServiceError as error:
+            parsed.append(shape())
+            errors.append(error)
+    if errors and len(errors) == len(results):
+        raise errors[0]
+    return parsed
 
 
 def hit(engine: str, image: str | None, thumbnail: str | None, page: str | None, **credit: object) -> Source | None:

@@ -5,8 +5,8 @@ from typing import Any
 import msgspec
 
 from .. import wikimedia
-from ..api import Client, ServiceError, plain_text
-from ..records import Term
+from ..api import Client, ServiceError
+from ..records import Term, plain_text
 from ..sources import Source
 from .base import Cursor, Engine, Results, hit, one_list, plain_words
 

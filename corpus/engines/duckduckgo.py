@@ -12,7 +12,7 @@ import msgspec
 from ...errors import InvalidInputError
 from ..api import Client, Quota, ServiceError, parse
 from ..records import Term, base_language
-from .base import Cursor, Engine, Results, after, hit, one_list, page_number, plain_words
+from .base import Cursor, Engine, Results, after, hit, one_list, page_number, parse_each, plain_words
 
 _REGULAR = ("de", "fr", "es", "it", "pt", "nl", "pl", "ru", "tr", "no", "fi", "hu", "ro")
 _REGIONS = (
@@ -38,7 +38,7 @@ class _Image(msgspec.Struct, frozen=True):
 
 
 class _Page(msgspec.Struct, frozen=True):
-    results: list[_Image]
+    results: list[msgspec.Raw]
 
 
 class DuckDuckGo(Engine):
@@ -57,7 +57,7 @@ class DuckDuckGo(Engine):
         async with self._one_at_a_time:
             await self.client.take_turn(self.quota)
             body = await asyncio.to_thread(self._ask, term, page_number(cursor))
-        images = parse(body.encode(errors="replace"), _Page).results
+        images = parse_each(parse(body.encode(errors="replace"), _Page).results, _Image)
         hits = [hit(self.name, image.image, image.thumbnail, image.url, title=image.title) for image in images]
         return one_list(self.name, hits, after(cursor))
 

@@ -6,11 +6,11 @@ from typing import Any
 import msgspec
 
 from ...errors import InvalidInputError
-from ..api import Client, Quota, Reply, ServiceError, plain_text
+from ..api import Client, Quota, Reply, ServiceError
 from ..lists import IMAGE_SUFFIXES
-from ..records import Term, base_language
+from ..records import Term, base_language, plain_text
 from ..sources import Source
-from .base import Cursor, Engine, Results, after, hit, page_number, plain_words
+from .base import Cursor, Engine, Results, after, hit, page_number, parse_each, plain_words
 
 _ICON_SETS = {"lucide", "devicons", "material icons", "svgrepo", "selfhst icons", "uxwing"}
 _SCRIPTS = {"zh-hans": "zh-CN", "zh-hant": "zh-TW"}
@@ -52,7 +52,7 @@ class _Result(msgspec.Struct, frozen=True):
 
 
 class _Page(msgspec.Struct, frozen=True):
-    results: list[_Result]
+    results: list[msgspec.Raw]
     unresponsive_engines: list[list[Any]] = []
 
 
@@ -77,7 +77,7 @@ class Searxng(Engine):
         } | ({"engines": chosen} if chosen else {"categories": "images"})  # the two would be added together
         page = await self.client.call(self.quota, self.address, _read, params=params)
         silent = ", ".join(plain_text(": ".join(map(str, entry))) for entry in page.unresponsive_engines)
-        lists, skipped = _split(page.results)
+        lists, skipped = _split(parse_each(page.results, _Result))
         if silent and not lists:
             raise ServiceError(f"the engines behind it did not answer ({silent})", term_only=True)
         notes = [f"Some engines behind searxng did not answer ({silent})."] if silent else []

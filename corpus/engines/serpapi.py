@@ -3,9 +3,9 @@
 import msgspec
 
 from ...errors import InvalidInputError
-from ..api import Client, Quota, Reply, ServiceError, plain_text
-from ..records import Term, base_language
-from .base import Cursor, Engine, Results, after, hit, one_list, page_number, plain_words
+from ..api import Client, Quota, Reply, ServiceError
+from ..records import Term, base_language, plain_text
+from .base import Cursor, Engine, Results, after, hit, one_list, page_number, parse_each, plain_words
 
 LAST_PAGE = 100
 
@@ -26,7 +26,7 @@ class _Metadata(msgspec.Struct, frozen=True):
 
 class _Page(msgspec.Struct, frozen=True):
     search_metadata: _Metadata = _Metadata()
-    images_results: list[_Image] = []
+    images_results: list[msgspec.Raw] = []
     error: str = ""
 
 
@@ -65,4 +65,4 @@ def _read(reply: Reply) -> list[_Image]:
     page = reply.parse(_Page)
     if not page.images_results and page.search_metadata.status != "Success":  # with Success, `error` means no results
         raise ServiceError(plain_text(page.error) or "the reply has neither results nor a status of success")
-    return page.images_results
+    return parse_each(page.images_results, _Image)

@@ -216,3 +216,36 @@ async def test_negatives_and_positives_are_not_mixed(store, tmp_path):
     with pytest.raises(InvalidInputError, match="Add --negative"):
         await imported(store, write(tmp_path / "b", [2]))
     assert (store.category("cat").negative, store.category("cat").images) == (True, 1)
+
+
+async def test_an_engine_outlives_one_failed_term_but_not_two_in_a_row(web, crawl):
+    languages = ("de", "fr", "es", "it", "ru")
+    web.results["de"] = web.add_images(pictures([1]))
+    broken = answer(body="<html></html>")
+    web.once["/searxng/search"] += [broken, web.routes["/searxng/search"], broken, broken]
+    report = await crawl(terms=tuple(Term(code, code) for code in languages))
+    assert report.images == 1 and report.engines["searxng"].error
+    assert [request.query["q"] for request in web.seen("/searxng")] == ["cat", "de", "fr", "es"]
+
+
+async def test_a_block_is_not_remembered(web, crawl):
+    web.results["cat"] = web.add_images(pictures([1, 2]))
+    web.once[web.results["cat"][0].removeprefix(web.url)].append(answer(403))
+    assert [(await crawl()).images for _ in range(2)] == [1, 2]
+
+
+async def test_a_category_keeps_its_sense_while_wikidata_is_down(web, crawl):
+    web.add_item("Q2", "car maker", 20, en="Jaguar Cars")
+    web.results |= {"Jaguar Cars": web.add_images(pictures([1])), "jaguar": web.add_images(pictures([2]))}
+    await crawl("jaguar", sense="Q2")
+    web.add("/wikidata", answer(403))
+    again = await crawl("jaguar", terms=())
+    assert (again.plan.terms, again.images) == ((Term("en", "Jaguar Cars"),), 1)
+
+
+async def test_a_listed_name_that_no_file_can_have_is_a_counted_reason(store, tmp_path):
+    write(tmp_path, [1])
+    (tmp_path / "list.jsonl").write_text('{"path": "a\\u0000\\u001b[2J.jpg"}\n{"path": "1.jpg"}\n')
+    tally = (await imported(store, tmp_path / "list.jsonl")).tally
+    assert (tally.stored, tally.failed) == (1, {"unreadable_file": 1})
+    assert tally.examples["unreadable_file"].isprintable()

@@ -281,3 +281,19 @@ async def test_recorded_wikidata_replies(web, connect, recorded):
         await plan(connect(), "x", sense="Q9")
     with pytest.raises(ServiceError, match="no-such-entity"):
         await plan(connect(), "x", sense="Q9")
+
+
+@pytest.mark.parametrize(
+    ("name", "field", "key"),
+    [("searxng", "results", "img_src"), ("serpapi", "images_results", "original"), ("ddgs", "results", "image")],
+)
+async def test_one_odd_result_does_not_spoil_its_page(web, connect, name, field, key):
+    if name == "ddgs":
+        pytest.importorskip("ddgs")
+    results = [{key: ["x"]}, None, {key: "http://a.test/\x9b31m"}, {key: "http://a.test/1.jpg"}]
+    web.once[PATHS[name]] += [answer(body={field: results}), answer(body={field: results[:2]})]
+    engine = make_engine(name, connect())
+    page = await engine.search(CAT, {})
+    assert (locations(page), page.skipped) == (["http://a.test/1.jpg"], ["no_url"] * 3)
+    with pytest.raises(ServiceError, match="not what this service should send"):
+        await engine.search(CAT, {})

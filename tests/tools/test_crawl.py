@@ -84,6 +84,23 @@ def test_a_dry_run_downloads_nothing(bagrank, web, own_store):
     assert web.seen("/images") == [] and Store.open(own_store).categories() == []
 
 
+def test_a_dry_run_outlives_a_failed_keyword(bagrank, web):
+    web.results["cat"] = pictures(web, 0)
+    done = bagrank("crawl", "???", "cat", "--engine", "searxng", "--dry-run", env=web.env, check=False)
+    assert (done.returncode, done.stdout.split()) == (1, web.results["cat"]) and "1 of 2" in done.stderr
+
+
+def test_a_resumed_batch_estimates_and_asks_only_what_is_left(bagrank, web):
+    web.results |= {"cat": pictures(web, 0), "dog": pictures(web, 10)}
+    options = ("--engine", "searxng,openverse", "--language", "en")
+    bagrank("crawl", "cat", *options, env=web.env)
+    web.once["/openverse/v1/images/"].append(answer(403))
+    bagrank("crawl", "dog", *options, env=web.env)
+    web.log.clear()
+    assert "Openverse: up to 1 requests" in bagrank("crawl", "cat", "dog", *options, env=web.env).stderr
+    assert [request.query["q"] for request in web.log] == ["dog"]
+
+
 def test_a_batch_says_how_long_it_takes_and_outlives_a_failure(bagrank, web, tmp_path):
     web.results |= {"cat": pictures(web, 0), "dog": pictures(web, 10)}
     (tmp_path / "keywords.csv").write_text("keyword;note\ncat;\nnothing;\n???;\nDog;\nCAT;\n".replace("Dog", "dog"))

@@ -1,11 +1,14 @@
 """Commands that ask the search engines."""
 
+import sys
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from msgspec.structs import asdict
+from rich.console import Console
 
 from ...corpus.settings import CrawlSettings
 from ...errors import BagrankError, InvalidInputError
@@ -27,8 +30,8 @@ from .rank import local_reranker, report_ranking
 
 if TYPE_CHECKING:
     from ...corpus.crawl import CrawlReport, Estimate
+    from ...corpus.ingest import Page
     from ...corpus.plan import CrawlRequest, Plan
-    from ...corpus.store import Store
     from ...service.datasets import FailedCrawl
     from ...service.learn import Learned
 
@@ -85,7 +88,7 @@ def search(
     settings = load(CrawlSettings, allow_hosts=allow_host, max_side=max_side)
     options = {"sense": sense, "keyword_language": keyword_language, "pages": pages, "limit": limit}
     (request,) = _requests([keyword], engine, language, term, **options)
-    opened, printer = open_store(store), _Printer(details=True, results_on_stdout=False)
+    opened, printer = open_store(store), _Printer(details=True, summaries=stderr)
     reranker = local_reranker(store)
 
     async def learn() -> "Learned":
@@ -125,21 +128,24 @@ def crawl(
     import asyncio
 
     from ...corpus.lists import read_keywords
-    from ...service.datasets import FailedCrawl, crawl_keywords
+    from ...service.datasets import FailedCrawl, crawl_keywords, preview_keywords
 
     settings = load(CrawlSettings, allow_hosts=allow_host, max_side=max_side, keep=keep)
     options = {"sense": sense, "keyword_language": keyword_language, "pages": pages, "limit": limit}
     words = [*(keywords or []), *(read_keywords(file) if file else [])]
     requests = _requests(words, engine, language, term, negative=negative, **options)
-    printer = _Printer(details=len(requests) == 1, results_on_stdout=not as_json)
+    opened, details = open_store(store), len(requests) == 1
     if dry_run:
-        asyncio.run(_preview(open_store(store), requests, settings, printer, as_json))
-        return
-    with progress_bars() as progress:
-        how = {"encode": encode, "ray": ray, "progress": progress}
-        outcomes = asyncio.run(crawl_keywords(open_store(store), requests, settings, printer, **how))
-    if as_json:
-        print_json(outcomes)
+        outcomes, found = asyncio.run(preview_keywords(opened, requests, settings, _Printer(details, None)))
+        _print_pages(found, as_json)
+    else:
+        under_bars = stdout.is_terminal and stderr.is_terminal  # only stderr's console keeps clear of them
+        printer = _Printer(details, stderr if as_json or under_bars else stdout)
+        with progress_bars() as progress:
+            how = {"encode": encode, "ray": ray, "progress": progress}
+            outcomes = asyncio.run(crawl_keywords(opened, requests, settings, printer, **how))
+        if as_json:
+            print_json(outcomes)
     if failed := [outcome for outcome in outcomes if isinstance(outcome, FailedCrawl)]:
         several = f"{len(failed)} of {len(outcomes)} keywords got no images. The same command tries them again."
         raise BagrankError(several if outcomes[1:] else failed[0].error)
@@ -153,61 +159,41 @@ def _requests(
     **more: Any,
 ) -> list["CrawlRequest"]:
     from ...corpus.plan import CrawlRequest, check_request, parse_term
-    from ...corpus.records import normalise
+    from ...corpus.records import distinct
 
-    distinct: dict[str, str] = {}
-    for keyword in keywords:
-        distinct.setdefault(normalise(keyword), keyword)
-    if not distinct:
+    keywords = distinct(keywords)
+    if not keywords:
         raise InvalidInputError("Give a keyword, or a file of them with --from.")
-    if len(distinct) > 1 and (terms or more["sense"]):
+    if len(keywords) > 1 and (terms or more["sense"]):
         raise InvalidInputError('--term and --sense describe one keyword. Put a phrase in quotes: "wrist watch".')
     more["engines"] = tuple(name for names in engines or () for name in names.split(","))
     more["languages"] = tuple(code for codes in languages or () for code in codes.split(","))
     more["terms"] = tuple(map(parse_term, terms or ()))
-    requests = [CrawlRequest(keyword, **more) for keyword in distinct.values()]
+    requests = [CrawlRequest(keyword, **more) for keyword in keywords]
     check_request(requests[0])
     return requests
 
 
-async def _preview(
-    store: "Store", requests: Sequence["CrawlRequest"], settings: CrawlSettings, printer: "_Printer", as_json: bool
-) -> None:
-    from contextlib import aclosing
-
-    from msgspec.structs import asdict
-
-    from ...corpus.crawl import Crawler
-
-    rows = []
-    async with aclosing(Crawler(store, settings)) as crawler:
-        printer.estimated(crawler.estimate(requests))
-        for request in requests:
-            plan = await crawler.plan(request)
-            printer.planned(request.keyword, plan)
-            report, pages = await crawler.preview(request, plan)
-            printer.warn(report)
-            for page in pages:
-                found = {
-                    "keyword": request.keyword,
-                    "engine": page.engine,
-                    "language": page.language,
-                    "term": page.term,
-                }
-                if as_json:
-                    rows += [asdict(source.provenance) | found for source in page.sources]
-                else:
-                    stdout.print("\n".join(source.source for source in page.sources))
+def _print_pages(found: dict[str, list["Page"]], as_json: bool) -> None:
+    rows = [
+        asdict(source.provenance)
+        | {"keyword": keyword, "engine": page.engine, "language": page.language, "term": page.term}
+        for keyword, pages in found.items()
+        for page in pages
+        for source in page.sources
+    ]
     if as_json:
         print_json(rows)
+    else:
+        sys.stdout.writelines(f"{row['source']}\n" for row in rows)
 
 
 class _Printer:
     """Tells what a crawl is doing. With `details`, also each keyword's senses and terms."""
 
-    def __init__(self, details: bool, results_on_stdout: bool) -> None:
+    def __init__(self, details: bool, summaries: Console | None) -> None:
         self._details = details
-        self._results_on_stdout = results_on_stdout
+        self._summaries = summaries
         self._told: set[str] = set()
 
     def estimated(self, estimates: list["Estimate"]) -> None:
@@ -238,14 +224,13 @@ class _Printer:
         from ...corpus.crawl import CrawlReport
 
         if isinstance(outcome, CrawlReport):
-            self.warn(outcome)
-            under_bars = stdout.is_terminal and stderr.is_terminal  # only stderr's console keeps clear of them
-            console = stdout if self._results_on_stdout and not under_bars else stderr
-            console.print(summary(outcome.keyword, outcome.tally, outcome.images, outcome.bags))
+            self._warn(outcome)
+            if self._summaries:
+                self._summaries.print(summary(outcome.keyword, outcome.tally, outcome.images, outcome.bags))
         elif not self._details:
             stderr.print(outcome.error)
 
-    def warn(self, report: "CrawlReport") -> None:
+    def _warn(self, report: "CrawlReport") -> None:
         for note in report.notes:
             self._tell(note)
         if report.engine_errors:
