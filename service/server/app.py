@@ -1,6 +1,7 @@
 """Start the fronts, load the models, and stop cleanly."""
 
 import asyncio
+import gc
 import signal
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -82,6 +83,7 @@ async def serve(reranker: Reranker, settings: ServeSettings, crawling: CrawlSett
         await asyncio.wait([stop, running.loading], return_when=asyncio.FIRST_COMPLETED)
         if not stop.done():
             running.loading.result()
+            gc.freeze()  # or each full collection stalls the event loop while it walks the libraries' objects
             await stop
     event("stopped")
 

@@ -7,6 +7,7 @@ authenticated and admitted before its message is read, and a message that doesn'
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
+from functools import partial
 from typing import Any, TypeVar
 
 import grpc
@@ -22,7 +23,7 @@ from ...proto import MAX_MESSAGE_BYTES
 from ...proto.v1 import reranker_pb2 as pb
 from . import grpc_messages as messages
 from .admission import Call
-from .core import Core, Images, notes_of
+from .core import Core, notes_of
 from .listening import Address, Tls, cannot_listen, listen
 from .status import status_of
 
@@ -33,6 +34,7 @@ SERVICE = pb.DESCRIPTOR.services_by_name["Reranker"].full_name
 PAGE_SIZE = 1000
 OPTIONS = (
     ("grpc.so_reuseport", 0),  # or a second server would quietly share a busy port
+    ("grpc.http2.bdp_probe", 0),  # or the windows grow until megabytes of each call arrive before it is admitted
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
 )
 
@@ -44,7 +46,7 @@ class GrpcFront:
         self._health = health.aio.HealthServicer()  # pyright: ignore[reportAttributeAccessIssue]
         methods = {
             "Rerank": self._rerank,
-            "StreamRerank": self._stream_rerank,
+            "StreamRerank": partial(self._rerank, streamed=True),
             "Feedback": self._feedback,
             "ListCategories": self._list_categories,
             "GetCategory": self._get_category,
@@ -111,20 +113,13 @@ class GrpcFront:
 
         return admitted
 
-    async def _rerank(self, call: Call, context: Context) -> Message:
+    async def _rerank(self, call: Call, context: Context, streamed: bool = False) -> Message:
         request = await _first(pb.RerankRequest, call, context)
-        return await self._ranked(call, request, messages.images_of(request.images))
-
-    async def _stream_rerank(self, call: Call, context: Context) -> Message:
-        request = await _first(pb.RerankRequest, call, context)
-        images = messages.images_of(request.images)
-        while (more := await _next(pb.RerankRequest, call, context)) is not None:
-            images += messages.images_of(more.images, len(images))
-        return await self._ranked(call, request, images)
-
-    async def _ranked(self, call: Call, request: pb.RerankRequest, images: Images) -> Message:
-        ranking, parts = await self._core.rerank(call, request.query, images, messages.options_of(request))
-        return messages.ranking_message(ranking, parts)
+        query, options, images = request.query, messages.options_of(request), messages.images_of(request.images)
+        while streamed and (request := await _next(pb.RerankRequest, call, context)) is not None:
+            images += messages.images_of(request.images, len(images))
+        del request  # which holds a second copy of its images
+        return messages.ranking_message(*await self._core.rerank(call, query, images, options))
 
     async def _detect(self, call: Call, context: Context) -> Message:
         request = await _first(pb.DetectRequest, call, context)

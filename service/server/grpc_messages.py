@@ -36,7 +36,9 @@ def _data(image: pb.Image) -> bytes | Failed:
 def options_of(request: pb.RerankRequest) -> Options:
     if request.effort not in _EFFORTS:
         raise InvalidInputError(f"There is no effort {request.effort}. Choose from FAST, BALANCED and THOROUGH.")
-    return Options(_EFFORTS[request.effort], request.language or None, request.push_down_duplicates, request.detectors)
+    return Options(
+        _EFFORTS[request.effort], request.language or None, request.push_down_duplicates, tuple(request.detectors)
+    )
 
 
 def crawl_request_of(request: pb.LearnRequest) -> CrawlRequest:

@@ -59,13 +59,13 @@ def test_search_from_the_sense_to_feedback_and_undo(page, server, internet):
     assert {0, 1} <= set(before[len(before) // 2 :])  # each engine's first result is no cat
     page.wait_for_function("() => document.querySelector('.ours img').naturalWidth > 0")
 
-    page.locator(".ours .wrong").first.focus()
-    page.keyboard.press("ArrowRight")
+    page.locator(".ours .right").last.focus()
+    page.keyboard.press("ArrowLeft")
     page.keyboard.press("Enter")
     expect(page.locator(".summary")).to_contain_text("version 2")
-    assert order(page, "ours").index(before[1]) > 10
-    expect(page.locator(f".ours [data-index='{before[1]}'] .wrong")).to_have_attribute("aria-pressed", "true")
-    expect(page.locator(".ours .wrong").nth(1)).to_be_focused()
+    assert order(page, "ours").index(before[-2]) < len(before) - 2
+    expect(page.locator(f".ours [data-index='{before[-2]}'] .right")).to_have_attribute("aria-pressed", "true")
+    expect(page.locator(".ours .right").nth(-2)).to_be_focused()
     page.get_by_role("button", name="Undo").click()
     expect(page.locator(".summary")).to_contain_text("version 1")
     assert order(page, "ours") == before
@@ -92,9 +92,9 @@ def test_dropped_images_are_ranked_and_marked_with_no_request_to_the_web(page, s
     assert (set(before[:3]), before[-1]) == ({1, 3, 4}, 2)
     expect(page.locator(".ours .card").last).to_contain_text("not an image")
 
-    page.locator(".ours .wrong").first.click()
+    page.locator(".ours .right").nth(4).click()
     expect(page.locator(".summary")).to_contain_text("trained model")
-    assert order(page, "ours").index(before[0]) >= 2
+    assert order(page, "ours").index(before[4]) < 4
     page.get_by_role("button", name="Your order").click()
     expect(page.locator(".given")).to_be_visible()
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
@@ -116,8 +116,7 @@ def test_categories_show_weights_and_export(page, server):
 
 def test_keywords_and_credits_stay_text_and_a_category_is_deleted(page, server, internet):
     keyword = f"cat/../{MARKUP} 100%"
-    title = MARKUP.replace("<", "&lt;")  # an engine's own markup is stripped, so this arrives as MARKUP
-    credit = {"template": "images.html", "engine": "bing images", "title": title, "url": "javascript:alert(1)"}
+    credit = {"template": "images.html", "engine": "bing images", "title": MARKUP, "url": "javascript:alert(1)"}
     results = [credit | {"img_src": url} for url in internet.add_images(noisy_page(40))]
     internet.once["/searxng/search"].append(answer(body={"results": results, "unresponsive_engines": []}))
     page.goto(server.http)

@@ -28,11 +28,12 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from PIL import Image
 
 from ...proto.v1 import reranker_pb2 as pb
-from ...service.client import AsyncClient, Client, ServerError
+from ...service.client import AsyncClient, Client
 
 BAGRANK = str(Path(sys.executable).with_name("bagrank"))
 RERANK = "/bagrank.v1.Reranker/Rerank"
 KEYWORD = "leopard"
+CPU = "process_cpu_seconds_total"
 EMPTY_SERVER = """
 import asyncio, sys, grpc
 from bagrank.proto.v1 import reranker_pb2 as pb
@@ -60,6 +61,17 @@ class Target(msgspec.Struct):
         """Bytes after a JPEG's end change its hash, so no cache knows it."""
         return [self.photos[n % len(self.photos)] + b"%d" % n for n in itertools.islice(self.serial, count)]
 
+    async def metric(self, name: str) -> float:
+        async with aiohttp.request("GET", f"{self.http}/metrics") as response:
+            return float((await response.text()).partition(f"\n{name} ")[2].split()[0])
+
+    def unseen_requests(self, count: int) -> Iterator[bytes]:
+        """Made by joining serialised pieces, since the load generator shares the server's cores."""
+        messages = (pb.RerankRequest(query=KEYWORD, images=[pb.Image(data=data + bytes(8))]) for data in self.photos)
+        heads = itertools.cycle([message.SerializeToString()[:-8] for message in messages])
+        while True:
+            yield b"".join(piece for _ in range(count) for piece in (next(heads), next(self.serial).to_bytes(8)))
+
 
 @contextmanager
 def process(*command: str, **streams: Any) -> Iterator[subprocess.Popen[str]]:
@@ -75,7 +87,8 @@ def served(data: Path) -> Iterator[Target]:
     """With the default settings, so every call is also logged."""
     with tempfile.TemporaryDirectory() as scratch:
         command, log = [BAGRANK, "--store", f"{scratch}/store"], Path(scratch, "log")
-        for step in (["import", KEYWORD, str(data / "crawls/real" / KEYWORD)], ["train", KEYWORD]):
+        imports = (["import", keyword, str(data / "crawls/real" / keyword)] for keyword in (KEYWORD, "rose"))
+        for step in (*imports, ["train", KEYWORD]):
             subprocess.run([*command, *step], check=True, capture_output=True)
         ports = "--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0"
         with log.open("w") as file, process(*command, "serve", *ports, stderr=file) as server:
@@ -91,7 +104,8 @@ def served(data: Path) -> Iterator[Target]:
 async def by_id(target: Target, _: int) -> None:
     """The empty call has the same request and reply, to a bare grpc.aio server whose handler does nothing."""
     with Client(target.grpc) as client:
-        ids = list(dict.fromkeys(image for bag in client.category(KEYWORD).bags for image in bag.image_ids))[:100]
+        bags = [bag for category in client.categories() for bag in client.category(category.keyword).bags]
+    ids = list(dict.fromkeys(image for bag in bags for image in bag.image_ids))[:100]
     request = pb.RerankRequest(query=KEYWORD, images=[pb.Image(id=image) for image in ids])
 
     def caller(address: str) -> Callable[[pb.RerankRequest], pb.RerankResponse]:
@@ -110,6 +124,8 @@ async def by_id(target: Target, _: int) -> None:
             seconds[name].append(time.perf_counter() - start)
     full, empty = (1000 * statistics.median(seconds[name]) for name in calls)
     print(f"{len(ids)} stored images by id: {full:.2f} ms; an empty call: {empty:.2f} ms; {full / empty:.1f}x")
+    inside = statistics.median(sum(ours(request).seconds.values()) for _ in range(200))
+    print(f"  of which looking up and ranking: {1000 * inside:.2f} ms")
 
 
 async def http(target: Target, _: int) -> None:
@@ -134,20 +150,21 @@ async def http(target: Target, _: int) -> None:
             )
 
 
-async def overload(target: Target, _: int, photos: int = 10, seconds: float = 12) -> None:
+async def overload(target: Target, _: int, photos: int = 25, seconds: float = 10) -> None:
     """Calls arrive at ten times the peak rate, whatever the server answers."""
     ended: list[float] = []
     refusals: list[float] = []
     checks: list[float] = []
-    async with AsyncClient(target.grpc) as client, grpc.aio.insecure_channel(target.grpc) as channel:
+    requests = target.unseen_requests(photos)
+    async with grpc.aio.insecure_channel(target.grpc) as channel:
 
         async def call() -> None:
             start = time.perf_counter()
             try:
-                await client.rerank(KEYWORD, target.unseen(photos))
+                await channel.unary_unary(RERANK)(next(requests))
                 ended.append(time.perf_counter())
-            except ServerError as error:
-                if error.code != grpc.StatusCode.RESOURCE_EXHAUSTED:
+            except grpc.aio.AioRpcError as error:
+                if error.code() != grpc.StatusCode.RESOURCE_EXHAUSTED:
                     raise
                 refusals.append(time.perf_counter() - start)
 
@@ -161,14 +178,17 @@ async def overload(target: Target, _: int, photos: int = 10, seconds: float = 12
             while time.perf_counter() < until:
                 await call()
 
-        start = time.perf_counter()
-        await asyncio.gather(*(keep_calling(start + seconds) for _ in range(4)))
-        peak = len(ended) / (ended[-1] - start)
-        ended.clear()
-        start = time.perf_counter()
-        await asyncio.gather(_at_rate(call, 10 * peak, 2 * seconds), _at_rate(check_health, 10, 2 * seconds))
-        accepted = len(ended) / (ended[-1] - start)
+        async def measure(*callers: Awaitable[None]) -> tuple[float, float]:
+            """Accepted calls a second, and the server's CPU milliseconds for each."""
+            ended.clear()
+            start, cpu = time.perf_counter(), await target.metric(CPU)
+            await asyncio.gather(*callers)
+            return len(ended) / (ended[-1] - start), 1000 * (await target.metric(CPU) - cpu) / len(ended)
+
+        peak, peak_cpu = await measure(*(keep_calling(time.perf_counter() + seconds) for _ in range(4)))
+        accepted, cpu = await measure(_at_rate(call, 10 * peak, 2 * seconds), _at_rate(check_health, 10, 2 * seconds))
     print(f"Calls of {photos} photos: {peak:.1f}/s at peak; {accepted:.1f}/s under overload; {accepted / peak:.0%}")
+    print(f"  server CPU for each: {peak_cpu:.0f} ms at peak; {cpu:.0f} ms under overload; {peak_cpu / cpu:.0%}")
     for name, taken in (("refusals", refusals), ("health checks", checks)):
         print(
             f"  {len(taken)} {name}: median {1000 * statistics.median(taken):.1f} ms, most {1000 * max(taken):.0f} ms"
@@ -184,7 +204,7 @@ async def _at_rate(call: Callable[[], Any], rate: float, seconds: float) -> None
 
 
 async def memory(target: Target, calls: int) -> None:
-    """Each call has a new query and two new pictures, so each runs the text model and fills every cache."""
+    """Each call has a new query and two new pictures. One in eight runs the text model; the rest are `fast`."""
     dice, numbers, marks = random.Random(0), iter(range(1, calls + 1)), {}
 
     def picture() -> bytes:
@@ -192,15 +212,15 @@ async def memory(target: Target, calls: int) -> None:
         Image.frombytes("RGB", (8, 6), dice.randbytes(144)).resize((320, 240)).save(file, "JPEG")
         return file.getvalue()
 
-    async with AsyncClient(target.grpc) as client, aiohttp.ClientSession() as session:
+    async with AsyncClient(target.grpc) as client:
 
         async def keep_calling() -> None:
             for number in numbers:
-                await client.rerank(f"thing {number}", [picture(), picture()])
+                await client.rerank(
+                    f"thing {number}", [picture(), picture()], effort="fast" if number % 8 else "balanced"
+                )
                 if number % (calls // 10) == 0:
-                    async with session.get(f"{target.http}/metrics") as response:
-                        text = (await response.text()).partition("\nprocess_resident_memory_bytes ")[2]
-                    marks[number] = float(text.split()[0]) / 2**20
+                    marks[number] = await target.metric("process_resident_memory_bytes") / 2**20
 
         await asyncio.gather(*(keep_calling() for _ in range(4)))
     print("Resident MiB after so many calls: " + ", ".join(f"{number:,}: {mib:.0f}" for number, mib in marks.items()))

@@ -19,6 +19,7 @@ let leaving;
 
 async function route() {
   leaving?.abort();
+  document.querySelector("#toast button")?.remove(); // its Undo belongs to the view that is left
   const { signal } = (leaving = new AbortController());
   const [, name, argument = ""] = location.hash.split("/");
   const { view, tab, title } = Object.hasOwn(VIEWS, name) ? VIEWS[name] : VIEWS.search;

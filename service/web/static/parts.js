@@ -14,7 +14,7 @@ export async function partsView(root, { keyword, info, signal }) {
   if (!drawings.has(keyword)) drawings.set(keyword, {});
   const boxes = drawings.get(keyword);
   const area = h("div", { class: "stack" });
-  const name = h("input", { required: true, maxlength: 100, "aria-label": "The part's name", placeholder: "Name the part: eye, wheel…" });
+  const name = h("input", { required: true, maxlength: 100, "aria-label": "The part's name", placeholder: "Its name: eye, wheel…" });
   const submit = h("button", { class: "primary" });
   const again = () => button("Back to the boxes", draw);
 
