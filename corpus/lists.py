@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,11 @@ MAX_LIST_BYTES = 256 * 2**20
 # Column names without case and punctuation, the likeliest first.
 _COLUMNS = {
     "source": (
-        *("imageurl", "imgurl", "imgsrc", "imagelink", "url", "urls", "filename", "filepath", "imagepath", "path"),
-        *("file", "image", "images", "link", "src", "source"),
+        *map("".join, product(("image", "img", "photo", "photoimage", "picture"), ("url", "src", "link"))),
+        *("url", "urls", "originalurl", "filename", "filepath", "imagepath", "path", "file", "image", "images"),
+        *("photo", "picture", "link", "href", "src", "source"),
     ),
-    "page": ("page", "pageurl", "foreignlandingurl"),
+    "page": ("page", "pageurl", "pagelink", "foreignlandingurl", "originallandingurl"),
     "title": ("title", "caption", "text"),
     "author": ("author", "creator", "artist"),
     "licence": ("licence", "license"),
@@ -31,8 +33,10 @@ _COLUMNS = {
 _KEYWORD_COLUMNS = ("keyword", "keywords", "query", "queries", "searchterm", "searchterms", "term", "terms")
 _EVERYDAY_WORDS = ("term", "terms", "query", "queries")
 _SEPARATORS = "\t;,|"
+_TRAILING = ",; \t\n\xa0"  # as empty columns leave them
 _TITLE_ROWS = 20
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
+_LISTED_URL = re.compile(r"(?:[-*]|\d+[.)]?)?\s*<?(https?://[^\s>]+)", re.IGNORECASE)
 _FENCE = re.compile(r"^```\w*$", re.MULTILINE)  # round a list that was copied from Markdown
 _JSON_COMMENT = re.compile(r"^(#|//).*", re.MULTILINE)
 _SEPARATOR_HINT = re.compile(r'"?sep=.', re.IGNORECASE)
@@ -51,10 +55,17 @@ def read_images(path: Path) -> list[Provenance]:
         rows = table
     else:
         rows = [{"url": source} for source in _bare_sources(path, text)]
-    found = [Provenance(**{field: _cell(row, names) for field, names in _COLUMNS.items()}) for row in rows]
+    found = list(map(_provenance, rows))
     if not any(image.source for image in found) and text.strip():
         raise InvalidInputError(f"{path} lists no images. Give one path or URL a line, or a column named 'url'.")
     return [image for image in found if image.source]
+
+
+def _provenance(row: dict[str, Any]) -> Provenance:
+    fields = {field: _cell(row, names) for field, names in _COLUMNS.items()}
+    if fields["source"] == _cell(row, ["url"]) and is_url(image := _cell(row, ["image"])):  # then `url` is its page
+        fields["source"] = image
+    return Provenance(**fields)
 
 
 def read_keywords(path: Path) -> list[str]:
@@ -99,7 +110,7 @@ def _name(column: str) -> str:
 
 def _cell(row: dict[str, Any], names: Sequence[str]) -> str:
     cells = (row.get(name) for name in names)
-    return next((cell.strip() for cell in cells if isinstance(cell, str) and cell.strip()), "")
+    return next(filter(None, (cell.rstrip(_TRAILING).lstrip() for cell in cells if isinstance(cell, str))), "")
 
 
 def _split(path: Path, lines: Iterable[str], separator: str) -> list[list[str]]:
@@ -110,27 +121,37 @@ def _split(path: Path, lines: Iterable[str], separator: str) -> list[list[str]]:
 
 
 def table_rows(path: Path, text: str, wanted: Sequence[str]) -> list[dict[str, Any]] | None:
-    """The rows under the first line that names a wanted column, or None if no line near the top does."""
-    for place, header in enumerate(_lines(text[:100_000])[:_TITLE_ROWS]):
-        separator = max(_SEPARATORS, key=header.count)
-        cells = _split(path, [header], separator)[0]
-        if any(_is_image(cell.strip()) for cell in cells):
-            return None
-        is_an_entry = place > 0 and len(cells) == 1 and _name(header) in _EVERYDAY_WORDS
-        if is_an_entry or not any(_name(cell) in wanted for cell in cells):
-            continue
-        separator = separator if len(cells) > 1 else "\t"  # a single column's commas are text
-        start = re.search(rf"^[^\S\n]*{re.escape(header)}[^\S\n]*$", text, re.MULTILINE)
-        first, *rows = _split(path, io.StringIO(text[start.start() if start else 0 :]), separator)
-        names = [_name(cell) for cell in first]
-        column = next((names.index(name) for name in wanted if name in names), 0)
-        if any(_swallowed(cell, index == column) for row in rows for index, cell in enumerate(row) if "\n" in cell):
-            raise InvalidInputError(f"A cell of {path} runs over several rows. Look for an unclosed quote.")
-        filled = [row for row in rows if any(row) and not row[0].startswith("# ") and list(map(_name, row)) != names]
-        if filled and len(names) > 1 and _name(filled[-1][0]) in ("total", "grandtotal"):
-            filled.pop()
-        return [dict(zip(names, row, strict=False)) for row in filled] or [{}]
-    return None
+    """The rows under the line that names a wanted column, or None if no line near the top does."""
+    header = _header(path, _lines(text[:100_000])[:_TITLE_ROWS], wanted)
+    if header is None:
+        return None
+    separator = max(_SEPARATORS, key=header.count)  # a single column's commas are text
+    start = re.search(rf"^[^\S\n]*{re.escape(header)}[^\S\n]*$", text, re.MULTILINE)
+    first, *rows = _split(path, io.StringIO(text[start.start() if start else 0 :]), separator)
+    names = [_name(cell) for cell in first]
+    column = next((names.index(name) for name in wanted if name in names), 0)
+    if any(_swallowed(cell, index == column) for row in rows for index, cell in enumerate(row) if "\n" in cell):
+        raise InvalidInputError(f"A cell of {path} runs over several rows. Look for an unclosed quote.")
+    filled = [row for row in rows if any(row) and not row[0].startswith("# ") and list(map(_name, row)) != names]
+    if filled and len(names) > 1 and _name(filled[-1][0]) in ("total", "grandtotal"):
+        filled.pop()
+    return [dict(zip(names, row, strict=False)) for row in filled] or [{}]
+
+
+def _header(path: Path, lines: list[str], wanted: Sequence[str]) -> str | None:
+    """A title such as "Images" names a column too, so the widest line wins, or else the last one above an image."""
+    found: list[tuple[int, str]] = []
+    for place, line in enumerate(lines):
+        separator = max(_SEPARATORS, key=line.count)
+        cells = [cell.strip() for cell in _split(path, [line], separator)[0] if cell.strip()]
+        if any(map(_is_image, cells)):
+            found.reverse()
+            break
+        names = set(map(_name, cells)).intersection(wanted)
+        heads_a_table = len(cells) > 1 and separator in "".join(lines[place + 1 : place + 2])
+        if names.difference(_EVERYDAY_WORDS) or (names and (not place or heads_a_table)):
+            found.append((len(cells), line))
+    return max(found, key=lambda pair: pair[0])[1] if found else None
 
 
 def _swallowed(cell: str, is_main: bool) -> bool:
@@ -170,10 +191,18 @@ def _bare_sources(path: Path, text: str) -> list[str]:
         whole = line.rstrip(_SEPARATORS)
         if separator != "\t" and not is_csv and is_url(whole) and not cells[0].lower().endswith(IMAGE_SUFFIXES):
             cells = [whole]
-        images = [cell for cell in cells if _is_image(cell)]
+        images = [cell for cell in map(_unwrapped, cells) if _is_image(cell)]
         if images or sources or _exists(path.parent / cells[0]):
             sources.append((images or cells)[0])
     return sources
+
+
+def _unwrapped(cell: str) -> str:
+    """A URL without its bullet, number, angle brackets or caption. One that ends like an image keeps its spaces."""
+    match = _LISTED_URL.match(cell)
+    if match is None:
+        return cell
+    return cell[match.start(1) :] if cell.lower().endswith(IMAGE_SUFFIXES) else match[1]
 
 
 def _exists(path: Path) -> bool:
@@ -190,4 +219,4 @@ def _bare_keyword(path: Path, line: str) -> str:
     cells = [cell for cell in _split(path, [line], separator)[0] if cell.strip()] if quoted else [line]
     if len(cells) > 1:
         raise InvalidInputError(f"{path} has several columns, as in {line[:80]!r}. Name one of them 'keyword'.")
-    return "".join(cells)
+    return "".join(cells).rstrip(_TRAILING)

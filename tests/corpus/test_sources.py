@@ -41,7 +41,13 @@ def test_sources_stay_as_given_and_listed_paths_are_found_beside_the_list(tmp_pa
         ("a.txt", f"{A}\n{B}"),
         ("a.txt", f"\ufeffMy pictures\r\n\r\n# a comment\r\n  {A}  \r\n{B}\r\n"),
         ("a.txt", f"{A}\tone\n{B}\ttwo\n"),
+        ("a.txt", f"1. {A} a cat\n- <{B}>\n"),
         ("a.csv", f"{A}\n{B}\n"),
+        ("a.csv", f"url\n{A},\n{B},\n"),
+        ("a.csv", f"Images\n\nid\turl\n1\t{A}\n2\t{B}\n"),
+        ("a.csv", f'Source:,Flickr\nid,url\n1,"{A}"\n2,{B}\n'),
+        ("a.tsv", f"source\tphoto_url\nflickr\t{A}\nweb\t{B}\n"),
+        ("a.tsv", f"url\timage\nhttp://page.test\t{A}\n{B}\tb.jpg\n"),
         ("a.csv", f"url\n{A}\n{B}\n"),
         ("a.csv", f'1,"{A}",x\n2,{B},y\n'),
         ("a.CSV", f'sep=;\nExported today;\n;\nId;Image URL\n1;{A}\n;\n2;"{B}"\n'),
@@ -67,6 +73,8 @@ def test_a_list_brings_its_credits(tmp_path):
         ("a.csv", 'wrist watch,\r\n"Rotkehlchen, männlich",\r\n,\r\n'),
         ("a.csv", "My list;\nCount;Keyword\n1;wrist watch\n2;Rotkehlchen, männlich\nTotal;\n"),
         ("a.txt", "```text\nwrist watch\nRotkehlchen, männlich\n```\n"),
+        ("a.csv", "Keywords\n\nid;keyword\n1;wrist watch\n2;Rotkehlchen, männlich\n"),
+        ("a.txt", "wrist watch,\nRotkehlchen, männlich,\n"),
         ("a.txt", "Keywords\nwrist watch\nRotkehlchen, männlich\n"),
     ],
 )
@@ -76,6 +84,7 @@ def test_keyword_lists_as_people_save_them(tmp_path, name, text):
 
 def test_a_keyword_that_is_also_a_column_name_hides_no_others(tmp_path):
     assert read_keywords(written(tmp_path, "cat\nterm\ndog\n", "a.txt")) == ["cat", "term", "dog"]
+    assert read_keywords(written(tmp_path, "cat\nlong, term\ndog\n", "a.txt")) == ["cat", "long, term", "dog"]
 
 
 @pytest.mark.parametrize(
