@@ -56,8 +56,9 @@ def check_role(store: Store, keyword: str, negative: bool) -> None:
     """Negatives and a keyword's own images must not end up in one category."""
     category = store.find(keyword)
     if category and category.bags and category.negative != negative:
-        role, flag = ("negatives", "Add") if category.negative else ("a keyword's own images", "Leave out")
-        raise InvalidInputError(f"{category.keyword!r} holds {role}. {flag} --negative, or use another name.")
+        role = "negatives" if category.negative else "a keyword's own images"
+        remedy = "add to it with `crawl --negative` or `import --negative`" if category.negative else "drop --negative"
+        raise InvalidInputError(f"{category.keyword!r} holds {role}. Use another name, or {remedy}.")
 
 
 async def together(*jobs: Coroutine[Any, Any, Any]) -> list[Any]:

@@ -213,7 +213,7 @@ async def test_images_are_kept_as_they_came_unless_too_large(store, tmp_path):
 
 async def test_negatives_and_positives_are_not_mixed(store, tmp_path):
     await imported(store, write(tmp_path / "a", [1]), negative=True)
-    with pytest.raises(InvalidInputError, match="Add --negative"):
+    with pytest.raises(InvalidInputError, match="import --negative"):
         await imported(store, write(tmp_path / "b", [2]))
     assert (store.category("cat").negative, store.category("cat").images) == (True, 1)
 
