@@ -7,7 +7,7 @@ from pathlib import Path
 from filelock import FileLock
 
 
-def cached_file(path: Path, write: Callable[[Path], None]) -> Path:
+def cached_file(path: Path, write: Callable[[Path], object]) -> Path:
     """Return `path`, after `write` has made it if it is missing or fails its checksum."""
     if _is_sound(path):
         return path

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,7 @@ from PIL import Image
 from safetensors import safe_open
 
 from . import weights
+from .cache import cached_file
 from .checkpoints import SIGLIP2, WEIGHTS
 from .graph import GraphBuilder
 from .recipes import PREPROCESSING, SMALL, STOCK, Recipe, positions, to_patches
@@ -49,6 +51,12 @@ class CpuBackend:
         run = load_graph(f"{STOCK.fingerprint}-text", build, self._settings)
         tokenize = Tokenizer(self._settings)
         path = SIGLIP2.path(WEIGHTS, model_dir)
+
+        def verify(note: Path) -> None:
+            note.write_bytes(bytes(SIGLIP2.verified_path(WEIGHTS, model_dir)))
+
+        status = path.stat()  # the token table is read from this file, so it is checked whenever it has changed
+        cached_file(self._settings.cache / f"verified-{status.st_size}-{status.st_mtime_ns}.txt", verify)
 
         def encode(sentence: str) -> Floats:
             with safe_open(path, "np") as tensors:  # mapped: of the 790 MB token table, only these rows are read

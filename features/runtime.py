@@ -80,7 +80,7 @@ def load_graph(name: str, build: Callable[[], ov.Model], settings: EncoderSettin
     def write(path: Path) -> None:
         path.write_bytes(compile_graph(build(), settings.cores).model.export_model().getbuffer())
 
-    with cached_file(Path(settings.cache_dir).expanduser() / file, write).open("rb") as blob:
+    with cached_file(settings.cache / file, write).open("rb") as blob:
         mapped = mmap.mmap(blob.fileno(), 0, access=mmap.ACCESS_COPY)  # OpenVINO wants it writable, but never writes
     tensor = ov.Tensor(np.frombuffer(mapped, np.uint8), shared_memory=True)
     return CompiledGraph(_core().import_model(tensor, "CPU", options), mapped)

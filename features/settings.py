@@ -1,5 +1,6 @@
 """Where the encoders' weights come from and where they run."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
@@ -14,6 +15,10 @@ class EncoderSettings(msgspec.Struct, frozen=True):
     device: Literal["cpu", "cuda"] = "cpu"
     threads: Annotated[int, msgspec.Meta(ge=1, le=1024)] | None = None
     """Images encoded at once. Default: one for each core that the process may use."""
+
+    @property
+    def cache(self) -> Path:
+        return Path(self.cache_dir).expanduser()
 
     @property
     def cores(self) -> int:

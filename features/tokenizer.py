@@ -22,7 +22,7 @@ _LONGEST_PIECE = 32
 
 class Tokenizer:
     def __init__(self, settings: EncoderSettings) -> None:
-        file = Path(settings.cache_dir).expanduser() / f"tokens-{SIGLIP2.digests[TOKENIZER][:12]}.sqlite"
+        file = settings.cache / f"tokens-{SIGLIP2.digests[TOKENIZER][:12]}.sqlite"
         self._index = cached_file(file, lambda path: _write(SIGLIP2.verified_path(TOKENIZER, settings.model_dir), path))
 
     def __call__(self, text: str) -> list[int]:

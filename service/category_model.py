@@ -1,6 +1,7 @@
 """A category model, the training set that it came from, and their file format: one safetensors file."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import msgspec
 import numpy as np
@@ -9,13 +10,16 @@ import safetensors.numpy
 from ..corpus.records import Term
 from ..errors import InvalidInputError
 from ..mil.kernels import KernelFunction
+from ..mil.propagation import ALIKE
 from .judging import Judgement
 from .meaning import Meaning
 from .ranking import Features
 
 FORMAT = 1
+THIN = 3
 MARK_EVIDENCE = 7.0
 MARK_SHARPNESS = 8.0
+MARK_LEAD = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,13 +46,16 @@ class Lesson:
         return np.isin(np.arange(len(self.vectors)), list(self.marks))
 
     def follow_marks(self, vectors: np.ndarray, evidence: np.ndarray) -> np.ndarray:
-        """Move the evidence on each image towards the marks of the images that are much like it."""
+        """Move each image's evidence towards the marks that it is very like, or far more like than the other kind."""
         if not self.marks:
             return evidence
-        pull = np.exp(MARK_SHARPNESS * (vectors @ self.vectors[list(self.marks)].T - 1)).clip(max=1)
-        verdicts = np.where(list(self.marks.values()), MARK_EVIDENCE, -MARK_EVIDENCE)
+        cosines, is_right = vectors @ self.vectors[list(self.marks)].T, np.array(list(self.marks.values()))
+        pull = np.exp(MARK_SHARPNESS * (cosines - 1)).clip(max=1)
         odds = pull / (1.001 - pull)
-        return (evidence + odds @ verdicts) / (1 + odds.sum(axis=1))
+        if is_right.any() and not is_right.all():
+            other_kind = np.where(is_right, *(cosines[:, side].max(1, keepdims=True) for side in (~is_right, is_right)))
+            odds += 4 * np.minimum(cosines - ALIKE, cosines - other_kind - MARK_LEAD).clip(0, 0.1) / 0.1
+        return (evidence + odds @ np.where(is_right, MARK_EVIDENCE, -MARK_EVIDENCE)) / (1 + odds.sum(axis=1))
 
     def extended(self, vectors: np.ndarray) -> "Lesson":
         """With more images, in no bag and not judged."""
@@ -86,6 +93,13 @@ class CategoryModel:
     lesson: Lesson
     weights: np.ndarray
 
+    @cached_property
+    def is_thin(self) -> bool:
+        """Made of marks and hardly a relevant image besides, so that the text model knows more."""
+        evidence = self.lesson.evidence
+        found = 0 if evidence is None else ((evidence > 0) & (self.weights > 0)).sum()
+        return self.lesson.meaning is not None and bool(found < THIN)
+
     def judge(self, vectors: np.ndarray) -> Judgement:
         evidence = self.function.decision(vectors)
         # A strong margin counts too, so that a model without text still orders the images that it is sure of.
@@ -103,8 +117,8 @@ class CategoryModel:
         return Judgement(self.lesson.follow_marks(vectors, evidence), own.appeal + (read - 4) / 4, reads)
 
     def correct(self, vectors: np.ndarray, guided: Judgement) -> Judgement:
-        """A model made of a few marks alone knows less than the text model, so it only amends its judgement."""
-        evidence = self.lesson.follow_marks(vectors, guided.evidence)
+        """A thin model only adds to the text model's judgement."""
+        evidence = self.lesson.follow_marks(vectors, np.maximum(guided.evidence, self.function.decision(vectors)))
         return Judgement(evidence, guided.appeal + vectors @ self.appeal + self.appeal_bias, guided.reads)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..features.encoders import Encoders, ImageEncoder
 from .background import background
+from .category_model import Label
 from .ranking import Features
 
 
@@ -20,6 +21,11 @@ def feature_set(name: Features, encoders: Encoders) -> FeatureSet:
     if name == "sift":
         return _sift()
     return FeatureSet(encoders.small, background().centres, uses_text=True)
+
+
+def is_fresh(label: Label, encoders: Encoders) -> bool:
+    """Whether a model was made with the encoder that this release has."""
+    return label.fingerprint == feature_set(label.features, encoders).encoder.fingerprint
 
 
 @cache

@@ -11,11 +11,9 @@ import msgspec
 from ..corpus.records import Version, base_language, content_id, normalise
 from ..corpus.store import Store
 from ..errors import InvalidInputError, NotFoundError
-from ..features.encoders import Encoders
 from . import category_model
 from .category_model import CategoryModel, Label
-from .feature_sets import feature_set
-from .trainer import store_model, summary
+from .trainer import summary
 
 SUFFIX = ".bagrank"
 MAX_FILE_BYTES = 2**30
@@ -32,25 +30,11 @@ def export_model(store: Store, keyword: str, file: Path, version: int | None = N
         name = normalise(found.name)
         plain = re.sub(r"\W", "-", name)[:50]
         file /= plain + ("" if plain == name else f"-{content_id(name.encode())[:6]}") + SUFFIX
+    file.parent.mkdir(parents=True, exist_ok=True)
     draft = file.with_name(f".{file.name}.draft")
     draft.write_bytes(category_model.dump(msgspec.structs.replace(label, **about), model))
     draft.replace(file)
     return found, file
-
-
-def import_model(store: Store, encoders: Encoders, file: Path, keyword: str | None = None) -> Version:
-    """Add the file's model as a new version of its keyword, or of `keyword`."""
-    label, model = _parse_file(file)
-    if label.fingerprint != feature_set(label.features, encoders).encoder.fingerprint:
-        raise stale(str(file), label)
-    name = keyword or label.keyword
-    existing = store.find(name)
-    if existing and existing.negative:
-        raise InvalidInputError(f"{name!r} is stored as negatives. Import the model under another keyword.")
-    version = store_model(store, msgspec.structs.replace(label, keyword=name), model, store.models.marks(name))
-    if not existing and not keyword:
-        store.put_category(name, language=label.language, translations=label.translations)
-    return version
 
 
 def stale(name: str, label: Label) -> InvalidInputError:
@@ -59,7 +43,7 @@ def stale(name: str, label: Label) -> InvalidInputError:
     )
 
 
-def _parse_file(file: Path) -> tuple[Label, CategoryModel]:
+def read_model(file: Path) -> tuple[Label, CategoryModel]:
     if file.stat().st_size > MAX_FILE_BYTES:
         raise InvalidInputError(f"{file} is over {MAX_FILE_BYTES >> 30} GiB, so it is not a bagrank model.")
     return category_model.parse(file.read_bytes(), str(file))
@@ -124,7 +108,7 @@ class ModelFolder:
 
 
 def _entry(file: Path, token: str, changed: float) -> _Entry:
-    label, model = _parse_file(file)
+    label, model = read_model(file)
     version = Version(label.keyword, label.version, token, changed, summary(label, model), checksum=0)
     terms = [(label.language, label.keyword), *((term.language, term.text) for term in label.translations)]
     return _Entry(file, version, {(base_language(language), normalise(text)) for language, text in terms})

@@ -118,8 +118,8 @@ def read_image(image: ImageInput, store: Store | None) -> bytes:
     try:
         with image.open("rb") as file:
             return file.read(MAX_BYTES + 1 if image.stat().st_size > MAX_BYTES or not image.is_file() else -1)
-    except OSError as error:
-        raise InvalidInputError(f"the file can't be read: {error.strerror}") from error
+    except (OSError, ValueError) as error:
+        raise InvalidInputError(f"the file can't be read: {getattr(error, 'strerror', error)}") from error
 
 
 def _key(image: ImageInput) -> str:

@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -18,7 +19,6 @@ from .ranking import CancelledCallError, Failed
 
 Loader = Callable[[], bytes]
 
-_IDLE_SECONDS = 2.0
 _CANCEL_POLL_SECONDS = 0.02
 
 
@@ -40,14 +40,13 @@ class _Job:
 
 
 class EncodingPool:
-    """Threads start when there is work and end when there has been none for a while, so there is nothing to close."""
-
     def __init__(self, settings: EncoderSettings) -> None:
         self._threads = settings.cores
         self._batch = settings.batch
         self._running = 0
         self._jobs: deque[_Job] = deque()
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
+        self._executor = ThreadPoolExecutor(self._threads, "encoder")
 
     def encode(
         self, encoder: ImageEncoder, loaders: Sequence[Loader], cancel: threading.Event | None = None
@@ -55,18 +54,17 @@ class EncodingPool:
         if not loaders:
             return []
         job = _Job(encoder, deque(enumerate(loaders)))
-        with self._changed:
+        with self._lock:
             self._jobs.append(job)
-            while self._running < min(self._threads, len(loaders)):
+            while self._running < self._threads:
                 self._running += 1
-                threading.Thread(target=self._work, name="encoder").start()
-            self._changed.notify_all()
+                self._executor.submit(self._work)
         try:
             while not job.finished.wait(_CANCEL_POLL_SECONDS):
                 if cancel and cancel.is_set():
                     raise CancelledCallError("The call was cancelled.")
         finally:
-            with self._changed:
+            with self._lock:
                 job.waiting.clear()
         if job.error:
             raise job.error
@@ -87,12 +85,12 @@ class EncodingPool:
                     job.finished.set()
 
     def _take(self) -> list[tuple[_Job, int, Loader]]:
-        """One image from each waiting call in turn, up to a batch. Empty when this thread should end."""
-        with self._changed:
-            if not self._changed.wait_for(lambda: any(job.waiting for job in self._jobs), _IDLE_SECONDS):
+        """One image from each waiting call in turn, up to a batch. Empty when there is no work."""
+        with self._lock:
+            self._jobs = deque(job for job in self._jobs if job.waiting)
+            if not self._jobs:
                 self._running -= 1
                 return []
-            self._jobs = deque(job for job in self._jobs if job.waiting)
             encoder = self._jobs[0].encoder
             alike = [job for job in self._jobs if job.encoder is encoder]
             self._jobs.rotate(-1)

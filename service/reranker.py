@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import NamedTuple, get_args
 
 import numpy as np
@@ -20,10 +21,10 @@ from ..progress import Progress, silent
 from . import category_model
 from .background import background
 from .category_model import CategoryModel, Label
-from .feature_sets import feature_set
+from .feature_sets import feature_set, is_fresh
 from .judging import Budget, Judgement, consensus, guided, read_budget
 from .meaning import THRESHOLD, Meaning
-from .model_files import ModelFolder, stale
+from .model_files import ModelFolder, read_model, stale
 from .pictures import Pictures
 from .pool import Encoded
 from .ranking import Effort, Failed, Features, ImageInput, Method, Ranking, Result, Stored, check_request
@@ -100,7 +101,7 @@ class Reranker:
         version = self._find(query, language) if self.store else None
         with self._lock:
             loaded = version and self._loaded.get(version.token)
-        if not loaded or not loaded.model.lesson.bags or loaded.label.features != "dinov2":
+        if not loaded or loaded.model.is_thin or loaded.label.features != "dinov2":
             return None
         encoded = [item for item in self.pictures.known(loaded.encoder, images) if item is not None]
         if len(encoded) < len(images):
@@ -136,6 +137,13 @@ class Reranker:
         found = self.store and self.store.find(query, language)
         return self._trainer().feedback(found.keyword if found else query, right, wrong, others)
 
+    def import_model(self, file: Path, keyword: str | None = None) -> Version:
+        """Add an exported model as a new version of its keyword, or of `keyword`."""
+        label, model = read_model(file)
+        if not is_fresh(label, self.encoders):
+            raise stale(str(file), label)
+        return self._trainer().adopt(label, model, keyword)
+
     def encode_stored(self, ids: Sequence[str]) -> None:
         """Store the vectors that training will need."""
         for encoder in (self.encoders.small, self.encoders.glance):
@@ -167,7 +175,7 @@ class Reranker:
         version, data = source.load(version.name, version.version)
         label, model = category_model.parse(data, f"The model of {version.name!r}")
         encoder = feature_set(label.features, self.encoders).encoder
-        if label.fingerprint != encoder.fingerprint:
+        if not is_fresh(label, self.encoders):
             return self._load(self._rebuild(version, label))
         with self._lock:
             loaded = self._loaded[version.token] = _Loaded(version, label, model, encoder)
@@ -207,9 +215,8 @@ class Reranker:
     def _judge(
         self, query: str, images: "_List", loaded: _Loaded | None, effort: Effort, cancel: threading.Event | None
     ) -> Judgement:
-        lesson = loaded and loaded.model.lesson
-        marks_only = lesson is not None and not lesson.bags and lesson.meaning is not None and effort != "fast"
-        if loaded and effort != "thorough" and not marks_only:
+        is_thin = loaded is not None and loaded.model.is_thin and effort != "fast"
+        if loaded and effort != "thorough" and not is_thin:
             return loaded.model.judge(images.vectors)
         meaning = Meaning.of(loaded.label.keyword if loaded else query, self.encoders)
         reader = self.encoders.stock if effort == "thorough" else self.encoders.glance
@@ -218,7 +225,7 @@ class Reranker:
             return meaning.logits(self.pictures.matrix(reader, [images.inputs[row] for row in rows], cancel))
 
         count = len(images.inputs)
-        if loaded and not marks_only:
+        if loaded and not is_thin:
             return loaded.model.second_opinion(images.vectors, read(range(count)) - THRESHOLD)
         budget = Budget(count, count) if effort == "thorough" else read_budget(count)
         judgement = guided(images.vectors, meaning, read, budget)

@@ -13,10 +13,11 @@ from ..corpus.records import NewImage, Provenance, Version, content_id
 from ..corpus.store import Store
 from ..errors import InvalidInputError
 from ..features.encoders import Encoders
+from ..features.signature import duplicate_of
 from ..progress import Progress, silent
 from . import category_model
 from .category_model import CategoryModel, Label, Lesson
-from .feature_sets import feature_set
+from .feature_sets import feature_set, is_fresh
 from .meaning import Meaning
 from .pictures import Pictures
 from .ranking import Failed, Features, ImageInput, Stored
@@ -33,13 +34,16 @@ class Trainer:
         self._pictures = pictures
 
     def train(self, keyword: str, features: Features = "dinov2", progress: Progress = silent) -> Version:
-        category = self._store.category(keyword)
-        if category.negative:
-            raise InvalidInputError(f"{category.keyword!r} is stored as negatives, which are not trained.")
-        pages = [[Stored(image) for image in bag.ids] for bag in self._store.bags(keyword)]
-        if not pages and not self._store.models.marks(keyword):
-            raise InvalidInputError(f"{category.keyword!r} has no images. Crawl or import some first.")
-        label, lesson = self._lesson(category.keyword, pages, features, progress)
+        """A keyword without bags keeps the training set that its model came with."""
+        keyword = self._trainable(self._store.category(keyword).keyword)
+        pages = self._pages(keyword)
+        kept = None if pages else self._current(keyword)
+        if kept and kept[0].features == features and is_fresh(kept[0], self._encoders):
+            label, lesson = kept
+        elif pages or self._store.models.marks(keyword):
+            label, lesson = self._lesson(keyword, pages, features, progress)
+        else:
+            raise InvalidInputError(f"{keyword!r} has no images. Crawl or import some first.")
         progress("Training", 0, 1)
         with training_turn(self._store):
             version = self._save(label, lesson, self._store.models.marks(keyword))
@@ -52,35 +56,58 @@ class Trainer:
         """A keyword that has no model gets one from its bags or, without bags, from the marked images and `others`."""
         if not right and not wrong:
             raise InvalidInputError("There are no marks. Name at least one image as right or wrong.")
-        found = self._store.find(keyword)
-        if found and found.negative:
-            raise InvalidInputError(f"{found.keyword!r} is stored as negatives, which take no feedback.")
+        keyword = self._trainable(keyword)
         (right_ids, new_right), (wrong_ids, new_wrong) = self._identify(right, "right"), self._identify(wrong, "wrong")
         if both := set(right_ids) & set(wrong_ids):
             raise InvalidInputError(f"{len(both)} of the images are marked both right and wrong. Mark each one way.")
-        marks = dict.fromkeys(right_ids, True) | dict.fromkeys(wrong_ids, False)
-        fresh = None
-        if self._current(keyword) is None:
-            bags = [[Stored(image) for image in bag.ids] for bag in self._store.bags(keyword)]
-            if not (bags or others or right):
-                raise InvalidInputError(
-                    f"{keyword!r} has no model yet. Mark an image as right, or give the whole list."
-                )
-            pages = bags or [[*others, *right, *wrong] if others else []]
-            fresh = self._lesson(found.keyword if found else keyword, pages, "dinov2", silent)
+        before = self._store.models.current(keyword)
+        basis = self._current(keyword)
+        if basis is None or not is_fresh(basis[0], self._encoders):
+            crawl, features = self._pages(keyword), basis[0].features if basis else "dinov2"
+            pages = crawl or [[*others, *right, *wrong] if others else []]
+            basis = self._lesson(keyword, pages, features, silent, is_crawl=bool(crawl))
         self._store.add_images(keyword, [*new_right, *new_wrong])
         with training_turn(self._store):
-            current = self._current(keyword) or fresh
-            if current is None:
-                raise InvalidInputError(f"The model of {keyword!r} was deleted meanwhile. Give the marks again.")
-            return self._save(*current, self._store.models.marks(keyword) | marks)
+            if self._store.models.current(keyword) != before:
+                basis = self._current(keyword) or basis
+            marks = dict.fromkeys(right_ids, True) | dict.fromkeys(wrong_ids, False)
+            return self._save(*basis, self._overruled(self._store.models.marks(keyword), marks) | marks)
+
+    def adopt(self, label: Label, model: CategoryModel, keyword: str | None) -> Version:
+        """Store a model that was made elsewhere. This store's marks go on counting."""
+        is_new = not keyword and self._store.find(label.keyword) is None
+        label = msgspec.structs.replace(label, keyword=self._trainable(keyword or label.keyword))
+        with training_turn(self._store):
+            marks = self._store.models.marks(label.keyword)
+            version = self._save(label, model.lesson, marks) if marks else self._put(label, model, marks)
+        if is_new:
+            self._store.put_category(label.keyword, language=label.language, translations=label.translations)
+        return version
+
+    def _trainable(self, keyword: str) -> str:
+        """The keyword as the store spells it."""
+        found = self._store.find(keyword)
+        if found and found.negative:
+            raise InvalidInputError(
+                f"{found.keyword!r} is stored as negatives, which have no model. Use another keyword."
+            )
+        return found.keyword if found else keyword
+
+    def _pages(self, keyword: str) -> list[list[ImageInput]]:
+        return [[Stored(image) for image in bag.ids] for bag in self._store.bags(keyword)]
 
     def _current(self, keyword: str) -> tuple[Label, Lesson] | None:
         if self._store.models.current(keyword) is None:
             return None
         label, model = category_model.parse(self._store.models.load(keyword)[1], f"The model of {keyword!r}")
-        is_fresh = label.fingerprint == feature_set(label.features, self._encoders).encoder.fingerprint
-        return (label, model.lesson) if is_fresh else None
+        return label, model.lesson
+
+    def _overruled(self, old: Mapping[str, bool], new: Mapping[str, bool]) -> dict[str, bool]:
+        """The old marks, with those on copies of a newly marked picture turned to match."""
+        records = [record for record in self._store.images([*new, *old]) if record]
+        firsts = zip(records, duplicate_of([record.signature for record in records]), strict=True)
+        originals = {record.id: records[first].id for record, first in firsts if first is not None}
+        return {image: new.get(originals.get(image, image), mark) for image, mark in old.items()}
 
     def _identify(self, images: Sequence[ImageInput], side: str) -> tuple[list[str], list[NewImage]]:
         ids, new = [], []
@@ -97,7 +124,12 @@ class Trainer:
         return ids, new
 
     def _lesson(
-        self, keyword: str, pages: Sequence[Sequence[ImageInput]], features: Features, progress: Progress
+        self,
+        keyword: str,
+        pages: Sequence[Sequence[ImageInput]],
+        features: Features,
+        progress: Progress,
+        is_crawl: bool = True,
     ) -> tuple[Label, Lesson]:
         encoder, negatives, uses_text = feature_set(features, self._encoders)
         named = [{name: image for image in page if (name := self._id(image))} for page in pages]
@@ -115,7 +147,7 @@ class Trainer:
             meaning = Meaning.of(keyword, self._encoders)
             glance = partial(self._pictures.matrix, self._encoders.glance, progress=progress, stage="Reading")
             read = _Reader(meaning, [images[name] for name in ids], glance)
-            lesson = replace(guided_lesson(vectors[readable], bags, meaning, read), glances=read.glances)
+            lesson = replace(guided_lesson(vectors[readable], bags, meaning, read, is_crawl), glances=read.glances)
         else:
             lesson = plain_lesson(vectors[readable], bags, negatives)
         label = Label(keyword, features, encoder.fingerprint, ids)
@@ -148,16 +180,15 @@ class Trainer:
         ids = [*label.ids, *(image for image, is_readable in zip(added, readable, strict=True) if is_readable)]
         marked = {row: marks[image] for row, image in enumerate(ids) if image in marks}
         model = fit_model(replace(lesson.extended(vectors[readable]), marks=lesson.marks | marked))
-        return store_model(self._store, msgspec.structs.replace(label, ids=ids), model, marks)
+        return self._put(msgspec.structs.replace(label, ids=ids), model, marks)
+
+    def _put(self, label: Label, model: CategoryModel, marks: Mapping[str, bool]) -> Version:
+        return self._store.models.put(label.keyword, category_model.dump(label, model), summary(label, model), marks)
 
 
 def training_turn(store: Store) -> FileLock:
     """Held from reading a model's marks to storing the next version, so that no process loses another's."""
     return FileLock(store.path / "training.lock")
-
-
-def store_model(store: Store, label: Label, model: CategoryModel, marks: Mapping[str, bool]) -> Version:
-    return store.models.put(label.keyword, category_model.dump(label, model), summary(label, model), marks)
 
 
 def summary(label: Label, model: CategoryModel) -> dict[str, object]:

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..errors import InvalidInputError
 from ..mil.calibration import held_out_cut, ridge, sigmoid
 from ..mil.kernels import KernelFunction
 from ..mil.smil import Options, fit_smil
@@ -51,18 +50,25 @@ def plain_lesson(vectors: np.ndarray, pages: Sequence[Sequence[int]], negatives:
     return Lesson(vectors, merge_short_pages(pages), unlike([vectors], negatives) if len(vectors) else negatives)
 
 
-def guided_lesson(vectors: np.ndarray, pages: Sequence[Sequence[int]], meaning: Meaning, read: Read) -> Lesson:
-    """Have the text model read the bags. If it finds nothing that it knows by that name, they speak for themselves."""
+def guided_lesson(
+    vectors: np.ndarray, pages: Sequence[Sequence[int]], meaning: Meaning, read: Read, is_crawl: bool = True
+) -> Lesson:
+    """Have the text model read the bags. If it finds nothing that it knows by that name, a crawl speaks for itself.
+
+    A caller's list does not: it may well hold nothing relevant.
+    """
     if not len(vectors):
         return Lesson(vectors, [], meaning.negatives(), meaning=meaning)
     expected, logits = read_and_spread(vectors, meaning, read, Budget(MOST_READS, MOST_READS))
     ranked = np.sort(np.where(np.isnan(logits), expected, logits))[::-1]
-    best = ranked[: max(3, len(ranked) // 40)].mean()
-    if best < max(UNRELATED, np.quantile(meaning.logits(background().glances), 0.95)) + 1.5:
-        return plain_lesson(vectors, pages, background().centres)
-    # Broad words such as "airplane" get lower logits than narrow ones, and a crawl shows where this one's lie.
-    threshold = np.clip(np.median(ranked[ranked > best - 3.5]) - 3.5, -8, THRESHOLD + 0.5)
-    judgement = weigh(vectors, meaning, expected, logits, float(threshold))
+    best = max(ranked[: max(3, len(ranked) // 40)].mean(), ranked[0] - 2)
+    threshold = THRESHOLD
+    if is_crawl:
+        if best < max(UNRELATED, np.quantile(meaning.logits(background().glances), 0.95)) + 1.5:
+            return plain_lesson(vectors, pages, background().centres)
+        # Broad words such as "airplane" get lower logits than narrow ones, and a crawl shows where this one's lie.
+        threshold = float(np.clip(np.median(ranked[ranked > best - 3.5]) - 3.5, -8, THRESHOLD + 0.5))
+    judgement = weigh(vectors, meaning, expected, logits, threshold)
     return Lesson(vectors, merge_short_pages(pages), meaning.negatives(), judgement.evidence, judgement.appeal, meaning)
 
 
@@ -102,7 +108,8 @@ def _fit_function(lesson: Lesson, calibrate: bool = True) -> tuple[KernelFunctio
     evidence[~np.isin(np.arange(len(evidence)), [image for bag in bags for image in bag])] = np.nan
     bags = [bag for bag in bags if evidence[bag].max() > 0]
     if not bags and not any(lesson.marks.values()):
-        raise InvalidInputError("No image is left that could show the keyword. Mark at least one image as right.")
+        never = KernelFunction(lesson.negatives[:1], np.zeros(1), -SLOPE, "rbf", 1.0)
+        return never, np.zeros(len(evidence), np.float32)
     margin = _Margin(lesson, evidence)
     sharp = margin.log_odds(margin.held_out_cut() if calibrate else DEFAULT_CUT)
     if not bags:

@@ -51,6 +51,8 @@ class Photos(NamedTuple):
 
 
 def run_demo(folder: Path | None, keyword: str | None, gallery: Path, progress: Progress) -> Outcome:
+    if keyword and not folder:
+        raise InvalidInputError("--keyword names a subfolder. Give the folder of your photos too.")
     with tempfile.TemporaryDirectory(prefix="bagrank-demo-") as scratch:
         photos = _own_photos(folder, keyword) if folder else _sample_photos(Path(scratch))
         store = Store.open(Path(scratch) / "store")

@@ -56,4 +56,5 @@ def write_gallery(
         engines={pictures[index].provenance.engine for index in shown},
         note=note,
     )
+    file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(page, encoding="utf-8")

@@ -16,7 +16,7 @@ from bagrank.service import category_model
 from bagrank.service.datasets import import_images
 from bagrank.service.judging import Judgement, read_budget
 from bagrank.service.meaning import Meaning
-from bagrank.service.model_files import ModelFolder, export_model, import_model
+from bagrank.service.model_files import ModelFolder, export_model
 from bagrank.service.ranking import CancelledCallError, Failed, Stored
 from bagrank.service.reranker import Reranker
 from bagrank.service.training import SHORT_PAGE, merge_short_pages
@@ -188,6 +188,43 @@ def test_bad_marks_change_nothing(reranker, right, wrong, message):
     assert reranker.store.categories() == []
 
 
+@pytest.mark.parametrize("right", [[], CATS[:1]])
+def test_marks_on_a_list_of_junk_do_not_make_the_junk_right(reranker, right):
+    reranker.feedback("cat", right, CUPS[:1], others=[*CUPS, *ROCKETS, *(crop("coffee.png", n) for n in range(8))])
+    assert accepted(reranker.rerank("cat", MIXED)) == {8, 9, 10, 11}
+
+
+def test_one_clear_picture_among_junk_is_what_a_crawl_learns(reranker, add):
+    add("cat", [cat(0), *(crop("coffee.png", seed) for seed in range(12))])
+    reranker.train("cat")
+    assert accepted(reranker.rerank("cat", MIXED)) == {8, 9, 10, 11}
+
+
+def test_marks_teach_a_word_that_means_nothing(reranker):
+    reranker.feedback("xq17", [cat(1), cat(2)], CUPS[:1])
+    assert accepted(reranker.rerank("xq17", MIXED)) == {8, 9, 10, 11}
+
+
+def test_marks_turn_a_model_to_the_other_sense(with_cat):
+    with_cat.feedback("cat", [crop("coffee.png", 0)], [cat(0)])
+    assert accepted(with_cat.rerank("cat", MIXED)) == {0, 1, 2, 3}
+
+
+def test_a_mark_overrules_those_on_copies(with_cat):
+    with_cat.feedback("cat", ROCKETS[:1], [])
+    with_cat.feedback("cat", [], [ROCKETS[0] + b"\0"])
+    assert list(with_cat.store.models.marks("cat").values()) == [False, False]
+
+
+def test_training_and_importing_keep_a_lists_lesson_and_the_marks(reranker, tmp_path):
+    images = reranker.feedback("cat", CATS[:1], [], others=MIXED).summary["images"]
+    assert reranker.train("cat").summary["images"] == images == 12
+    _, file = export_model(reranker.store, "cat", tmp_path)
+    reranker.feedback("cat", ROCKETS[:1], [])
+    reranker.import_model(file)
+    assert 4 in accepted(reranker.rerank("cat", MIXED))
+
+
 def test_a_model_of_another_encoder_is_rebuilt_or_refused(with_cat, encoders, tmp_path):
     label, model = category_model.parse(with_cat.store.models.load("cat")[1], "")
     old = category_model.dump(msgspec.structs.replace(label, fingerprint="older"), model)
@@ -197,14 +234,14 @@ def test_a_model_of_another_encoder_is_rebuilt_or_refused(with_cat, encoders, tm
     with pytest.raises(InvalidInputError, match="another encoder"):
         Reranker(None, encoders, ModelFolder(tmp_path)).rerank("cat", MIXED)
     with pytest.raises(InvalidInputError, match="another encoder"):
-        import_model(with_cat.store, encoders, tmp_path / "cat.bagrank")
+        with_cat.import_model(tmp_path / "cat.bagrank")
 
 
 def test_an_exported_model_ranks_the_same_elsewhere(with_cat, encoders, tmp_path):
     with_cat.store.put_category("cat", translations=(Term("fr", "chat"),))
     _, file = export_model(with_cat.store, "cat", tmp_path)
     second = Store.open(tmp_path / "second")
-    import_model(second, encoders, file)
+    Reranker(second, encoders).import_model(file)
     expected = with_cat.rerank("cat", MIXED).results
     for replica in (Reranker(second, encoders), Reranker(None, encoders, ModelFolder(tmp_path))):
         assert replica.rerank("CAT", MIXED).results == expected

@@ -26,7 +26,7 @@ from .common import (
     stdout,
 )
 from .datasets import EncodeOption, KeepOption, MaxSideOption, NegativeOption, RayOption, summary
-from .rank import local_reranker, report_ranking
+from .rank import local_reranker, report_ranking, warn_if_unguided
 
 if TYPE_CHECKING:
     from ...corpus.crawl import CrawlReport, Estimate
@@ -96,7 +96,9 @@ def search(
             with progress_bars() as progress:
                 return await learner.learn(request, progress, lambda plan: printer.planned(keyword, plan))
 
-    printer.finished(asyncio.run(learn()).crawl)
+    learned = asyncio.run(learn())
+    printer.finished(learned.crawl)
+    warn_if_unguided(learned.model)
     ranked = rank_stored(opened, reranker, keyword)
     shown = top or (None if as_json else SHOWN_RESULTS)
     readers = [partial(reranker.pictures.read, Stored(image.id)) for image in ranked.images]

@@ -1,5 +1,6 @@
 """Commands that change, list and move category models."""
 
+import os
 import time
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +8,7 @@ from typing import Annotated
 import typer
 
 from .common import AllowHostOption, JsonOption, StoreOption, open_store, print_json, print_table, stderr
-from .rank import fetch, local_reranker, print_versions
+from .rank import LanguageOption, fetch, local_reranker, print_versions
 
 app = typer.Typer()
 model = typer.Typer(no_args_is_help=True, help="List, roll back, export and import a keyword's models.")
@@ -22,6 +23,7 @@ def feedback(
     others: Annotated[
         list[str] | None, typer.Option("--list", metavar="IMAGE", help="The whole list, for a keyword with no model.")
     ] = None,
+    language: LanguageOption = None,
     allow_host: AllowHostOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
@@ -30,7 +32,7 @@ def feedback(
     from ...corpus.sources import expand
 
     good, bad, rest = (fetch(expand(images or []), allow_host) for images in (right, wrong, others))
-    print_versions([local_reranker(store).feedback(keyword, good, bad, others=rest)], as_json)
+    print_versions([local_reranker(store).feedback(keyword, good, bad, others=rest, language=language)], as_json)
 
 
 @model.command()
@@ -73,7 +75,7 @@ def rollback(
 @model.command()
 def export(
     keyword: str,
-    file: Annotated[Path, typer.Argument(help="A file, or a folder to put it in. `serve --models` reads *.bagrank.")],
+    file: Annotated[str, typer.Argument(help="A file, or a folder to put it in. `serve --models` reads *.bagrank.")],
     version: Annotated[int | None, typer.Option(metavar="N", help="Default: the current one.")] = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
@@ -81,7 +83,9 @@ def export(
     """Write a model as one file."""
     from ...service.model_files import export_model
 
-    exported, written = export_model(open_store(store), keyword, file, version)
+    if file.endswith(("/", os.sep)):
+        Path(file).mkdir(parents=True, exist_ok=True)
+    exported, written = export_model(open_store(store), keyword, Path(file), version)
     print_versions([exported], as_json)
     stderr.print(f"Wrote {written}")
 
@@ -94,7 +98,4 @@ def import_(
     as_json: JsonOption = False,
 ) -> None:
     """Add an exported model as a new version."""
-    from ...features.encoders import Encoders
-    from ...service.model_files import import_model
-
-    print_versions([import_model(open_store(store), Encoders(), file, keyword)], as_json)
+    print_versions([local_reranker(store).import_model(file, keyword)], as_json)

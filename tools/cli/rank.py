@@ -22,6 +22,7 @@ from .common import (
     progress_bars,
     stderr,
     stdout,
+    store_path,
 )
 from .datasets import RayOption
 
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
     from ...service.reranker import Reranker
 
 app = typer.Typer()
+
+LanguageOption = Annotated[str | None, typer.Option(metavar="CODE", help="Find the model by a translation.")]
 
 
 @app.command()
@@ -66,6 +69,8 @@ def train(
             else:
                 stderr.print(f"{name}: {outcome}")
     print_versions(trained, as_json)
+    for version in trained:
+        warn_if_unguided(version)
     if len(trained) < len(names):
         raise BagrankError(f"{len(names) - len(trained)} of {len(names)} keywords could not be trained.")
 
@@ -75,7 +80,7 @@ def rerank(
     query: str,
     images: Annotated[list[str], typer.Argument(metavar="IMAGE...", help="Files, folders, URLs or lists of them.")],
     effort: Annotated[Effort, typer.Option(help="How much the text model reads: nothing, a few, all.")] = "balanced",
-    language: Annotated[str | None, typer.Option(metavar="CODE", help="Find the model by a translation.")] = None,
+    language: LanguageOption = None,
     top: Annotated[int | None, typer.Option(min=1, metavar="N", help="Show only the best N.")] = None,
     push_down_duplicates: Annotated[
         bool, typer.Option("--push-down-duplicates", help="Put near duplicates after all distinct images.")
@@ -103,16 +108,16 @@ def rerank(
         with Client(server, api_key, tls_ca or tls) as client:
             ranking = client.rerank(query, _located(sources) if server_downloads else inputs, **options)
     else:
-        ranking = local_reranker(store).rerank(query, inputs, **options)
+        ranking = local_reranker(store, create=False).rerank(query, inputs, **options)
     readers = [partial(_read, image) for image in inputs]
     report_ranking(ranking, [source.provenance for source in sources], readers, top, html, as_json)
 
 
-def local_reranker(store: Path | None) -> "Reranker":
+def local_reranker(store: Path | None, create: bool = True) -> "Reranker":
     from ...features.encoders import Encoders
     from ...service.reranker import Reranker
 
-    return Reranker(open_store(store), Encoders())
+    return Reranker(open_store(store) if create or store_path(store).is_dir() else None, Encoders())
 
 
 def fetch(sources: Sequence["Source"], allow_hosts: list[str] | None) -> list[ImageInput]:
@@ -148,7 +153,7 @@ def report_ranking(
         print_json(asdict(ranking) | {"results": rows})
     else:
         meaning = "" if ranking.calibrated else "; a score says how typical an image is of the list"
-        stderr.print(f"{len(ranking.results)} images, ranked by the method {ranking.method!r}{meaning}.")
+        stderr.print(f"Ranked by the method {ranking.method!r}{meaning}.")
         for result in results:
             copy = result.duplicate_of
             remark = result.error or (copy is not None and f"copy of {provenances[copy].source}")
@@ -166,8 +171,16 @@ def print_versions(versions: Sequence["Version"], as_json: bool) -> None:
         print_json([{"keyword": version.name, "version": version.version, **version.summary} for version in versions])
         return
     for version in versions:
-        counts = "{accepted} of {images} images accepted, {bags} bags, {negatives} negatives, {marks} marks"
+        counts = "accepted: {accepted} of {images}, bags: {bags}, negatives: {negatives}, marks: {marks}"
         stdout.print(f"{version.name}: version {version.version} ({counts.format(**version.summary)})")
+
+
+def warn_if_unguided(version: "Version") -> None:
+    if version.summary["features"] != "sift" and not version.summary["guided"]:
+        stderr.print(
+            f"Warning: the text model sees no {version.name!r} in these images, so the model learned what they have in "
+            "common. If that is wrong, add better images or mark some with `bagrank feedback`."
+        )
 
 
 def _located(sources: Sequence["Source"]) -> list[Path | Url]:
