@@ -8,12 +8,12 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import grpc
 import grpc.aio
 import msgspec
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
@@ -24,10 +24,10 @@ from ...proto.v1 import reranker_pb2 as pb
 from . import grpc_messages as messages
 from .admission import Call
 from .core import Core, notes_of
+from .grpc_messages import M
 from .listening import Address, Tls, cannot_listen, listen
 from .status import status_of
 
-M = TypeVar("M", bound=Message)
 Context = grpc.aio.ServicerContext[Any, Any]
 
 SERVICE = pb.DESCRIPTOR.services_by_name["Reranker"].full_name
@@ -180,7 +180,4 @@ async def _next(kind: type[M], call: Call, context: Context) -> M | None:
     if not isinstance(data, bytes):
         return None
     call.hold(len(data))
-    try:
-        return kind.FromString(data)
-    except DecodeError:
-        raise InvalidInputError(f"The message is not a {kind.__name__}. Use this server's .proto.") from None
+    return messages.parse(kind, data)

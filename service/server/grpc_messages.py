@@ -1,6 +1,9 @@
 """Between the gRPC messages and the records that the use cases take and give."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from google.protobuf.message import DecodeError, Message
 
 from ...corpus.plan import CrawlRequest
 from ...corpus.records import Bag, Term, Version
@@ -11,6 +14,10 @@ from .catalogue import Entry
 from .core import Options
 from .parts import Part
 
+M = TypeVar("M", bound=Message)
+
+_UNCOUNTED_BYTES = 2**18
+_OTHER_FIELDS = 1000
 _EFFORTS: dict[int, Effort] = {
     pb.EFFORT_UNSPECIFIED: "balanced",
     pb.FAST: "fast",
@@ -20,9 +27,43 @@ _EFFORTS: dict[int, Effort] = {
 _NOTHING = Failed("the image has no data, url or id")
 
 
+def parse(kind: type[M], data: bytes) -> M:
+    if len(data) > _UNCOUNTED_BYTES and _fields(data) > MAX_IMAGES + _OTHER_FIELDS:
+        raise _too_many()
+    try:
+        return kind.FromString(data)
+    except DecodeError:
+        raise InvalidInputError(f"The message is not a {kind.__name__}. Use this server's .proto.") from None
+
+
+def _fields(data: bytes) -> int:
+    """Count a message's fields, up to just over the limit. Parsed, millions of empty images would take gigabytes."""
+    position = 0
+
+    def varint() -> int:
+        nonlocal position
+        value = 0
+        for place, byte in enumerate(data[position : position + 10]):
+            value, position = value | (byte & 127) << 7 * place, position + 1
+            if byte < 128:
+                break
+        return value
+
+    count = 0
+    while position < len(data) and count <= MAX_IMAGES + _OTHER_FIELDS:
+        wire_type, count = varint() & 7, count + 1
+        value = varint() if wire_type in (0, 2) else 0
+        position += {1: 8, 2: value, 5: 4}.get(wire_type, 0)
+    return count
+
+
+def _too_many() -> InvalidInputError:
+    return InvalidInputError(f"The list has over {MAX_IMAGES:,} images. Split it into lists of that many at most.")
+
+
 def images_of(messages: Sequence[pb.Image], earlier: int = 0) -> list[ImageInput | Url]:
     if earlier + len(messages) > MAX_IMAGES:
-        raise InvalidInputError(f"The list has over {MAX_IMAGES:,} images. Split it into lists of that many at most.")
+        raise _too_many()
     return [
         Stored(stored) if (stored := image.id) else Url(url) if (url := image.url) else _data(image)
         for image in messages

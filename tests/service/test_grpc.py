@@ -69,6 +69,14 @@ def test_a_wrong_request_is_an_invalid_argument(channel, message, words):
     assert words in caught.value.details()
 
 
+def test_millions_of_images_are_refused_before_they_are_parsed(channel):
+    rerank = channel.unary_unary("/bagrank.v1.Reranker/Rerank", response_deserializer=pb.RerankResponse.FromString)
+    with pytest.raises(grpc.RpcError, match="20,000"):
+        rerank(b"\x12\x00" * 2**22 + b"\xff")  # parsing would stumble over the last byte
+    full = pb.RerankRequest(query="cat", images=[pb.Image(id="0" * 200)] * 20_000, effort=pb.FAST)
+    assert len(rerank(full.SerializeToString()).results) == 20_000
+
+
 def test_a_long_name_in_an_error_does_not_lose_the_status(client):
     with pytest.raises(NotFoundError):
         client.category("猫" * 100_000)

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import grpc
@@ -20,12 +21,14 @@ from prometheus_client.parser import text_string_to_metric_families
 from bagrank.corpus.settings import CrawlSettings
 from bagrank.corpus.store import Store
 from bagrank.errors import BagrankError, InvalidInputError
+from bagrank.features.encoders import Encoders
+from bagrank.features.settings import EncoderSettings
 from bagrank.proto.v1 import reranker_pb2 as pb
 from bagrank.proto.v1.reranker_pb2_grpc import RerankerStub
 from bagrank.service.client import Client, ServerError
 from bagrank.service.model_files import ModelFolder
 from bagrank.service.reranker import Reranker
-from bagrank.service.server import app
+from bagrank.service.server import app, jobs
 from bagrank.service.server.listening import address_of
 from bagrank.service.settings import ServeSettings
 from tests.service.serving import cat, data_uri, eventually, fetch, other
@@ -116,6 +119,28 @@ def test_a_drain_ends_the_calls_in_progress_and_refuses_new_ones(open_server, ga
         assert calls[0].result().results[0].score > 0.5
         assert calls[1].result().status == 200
         stopped.result()
+
+
+def test_jobs_are_bounded_and_a_drain_stops_them(open_server, internet, monkeypatch):
+    monkeypatch.setattr(jobs, "MAX_JOBS", 3)
+    keywords = ["slow a", "slow b", "slow c"]
+    internet.results |= {keyword: [internet.add_broken("drip")] for keyword in keywords}
+    with ExitStack() as stack:
+        with open_server() as server:
+            client = stack.enter_context(Client(server.grpc))
+            watchers = [client.learn(keyword) for keyword in keywords]
+            assert ["Waiting" in next(watcher).stage for watcher in watchers] == [False, False, True]
+            assert code_of(list, client.learn("one more")) == "RESOURCE_EXHAUSTED"
+        for watcher in watchers:
+            with pytest.raises(ServerError, match="shutting down"):
+                list(watcher)
+    assert len(server.core.jobs) == 0
+
+
+def test_models_that_cannot_be_loaded_end_the_server(start_server, trained, tmp_path):
+    encoders = Encoders(EncoderSettings(model_dir=str(tmp_path / "absent"), cache_dir=str(tmp_path)))
+    with pytest.raises(BagrankError, match="absent"):
+        start_server(Reranker(trained.store, encoders))
 
 
 async def test_health_follows_the_models_and_early_calls_wait(trained):

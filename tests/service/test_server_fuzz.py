@@ -15,7 +15,7 @@ from bagrank.service.reranker import Reranker
 from tests.service.serving import cat, data_uri, eventually
 
 INPUTS = int(os.environ.get("FUZZ_INPUTS", 300))
-# No URL here names a host, so no mutation can make the server download anything.
+# Nothing here is near an http URL, so no mutation can make the server download anything.
 TEXTS = [
     "",
     " ",
@@ -30,7 +30,7 @@ TEXTS = [
     "%s{0}",
     "Q1",
     "0" * 64,
-    "http://",
+    "file:",
 ]
 NUMBERS = [0, 1, 1, 2, -1, 2**31 - 1]
 EXPECTED = {"OK", "INVALID_ARGUMENT", "NOT_FOUND", "FAILED_PRECONDITION"}

@@ -182,7 +182,7 @@ def test_boxes_drawn_on_the_page_train_a_detector_that_every_front_serves(page, 
     page.get_by_label("The part's name").fill("nose")
     page.get_by_role("button", name="Train on 5 boxes").click()
     expect(page.locator(".rounds img").first).to_be_visible()
-    expect(page.locator(".detections .box").first).to_be_visible()
+    expect(page.locator(".detections .box").first).to_be_visible(timeout=600_000)  # the kernels may need compiling
 
     images = [cat(50), b"", other(0)]
     x, y, width, height = nose(50)
