@@ -40,7 +40,7 @@ def expand(arguments: Iterable[str]) -> list[Source]:
         path = Path(argument)
         if is_url(argument):
             sources.append(Source(argument, Provenance(argument)))
-        elif path.is_dir():
+        elif os.path.isdir(argument):  # noqa: PTH112 (Path raises on a name that is too long)
             sources += map(file_source, image_files(path))
         elif is_list(path):
             sources += (_listed(path, image) for image in read_images(path))

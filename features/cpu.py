@@ -13,11 +13,11 @@ from . import weights
 from .cache import cached_file
 from .checkpoints import SIGLIP2, WEIGHTS
 from .graph import GraphBuilder
-from .recipes import PREPROCESSING, SMALL, STOCK, Recipe, positions, to_patches
+from .recipes import SMALL, STOCK, Recipe, positions, to_patches
 from .runtime import compile_graph, load_graph, ov
 from .settings import EncoderSettings
 from .tokenizer import Tokenizer
-from .weights import Floats
+from .weights import Floats, Tower
 
 PixelFunction = Callable[[NDArray[np.uint8]], Floats]
 
@@ -27,13 +27,17 @@ class CpuBackend:
         self._settings = settings
 
     def image_vectors(self, recipe: Recipe) -> PixelFunction:
-        run = load_graph(recipe.fingerprint, lambda: self._image_graph(recipe), self._settings)
+        def build() -> ov.Model:
+            tower = recipe.tower(self._settings.model_dir)
+            return _builder(recipe, tower).image_vectors(recipe.positions(tower))
+
+        run = load_graph(recipe.fingerprint, build, self._settings)
         return lambda pixels: run(to_patches(pixels, recipe.patch))[0][:, 0]
 
     def image_tokens(self) -> PixelFunction:
         recipe = SMALL
         tower = recipe.tower(self._settings.model_dir)
-        run = load_graph(f"{recipe.name}-tokens-{PREPROCESSING}", GraphBuilder(tower).image_tokens, self._settings)
+        run = load_graph(f"{recipe.fingerprint}-tokens", lambda: _builder(recipe, tower).image_tokens(), self._settings)
         table = tower.positions
 
         @lru_cache(64)
@@ -68,15 +72,14 @@ class CpuBackend:
 
         return encode
 
-    def _image_graph(self, recipe: Recipe) -> ov.Model:
-        """The quantised graph, unless this processor gets it wrong: without VNNI, 8-bit sums can overflow."""
-        tower = recipe.tower(self._settings.model_dir)
-        exact = GraphBuilder(tower).image_vectors(recipe.positions(tower))
-        if recipe.float_layers is None:
-            return exact
-        quantised = GraphBuilder(tower, recipe.ranges()).image_vectors(recipe.positions(tower))
-        picture = Image.effect_mandelbrot((256, 256), (-2, -1.5, 1, 1.5), 30).convert("RGB")
-        patches = to_patches(recipe.pixels(picture)[None], recipe.patch)
-        expected, found = (compile_graph(graph)(patches)[0].ravel() for graph in (exact, quantised))
-        agrees = expected @ found >= 0.97 * np.linalg.norm(expected) * np.linalg.norm(found)
-        return quantised if agrees else exact
+
+def _builder(recipe: Recipe, tower: Tower) -> GraphBuilder:
+    """One that quantises, unless this processor gets that wrong: without VNNI, 8-bit sums can overflow."""
+    if recipe.float_layers is None:
+        return GraphBuilder(tower)
+    picture = Image.effect_mandelbrot((256, 256), (-2, -1.5, 1, 1.5), 30).convert("RGB")
+    patches = to_patches(recipe.pixels(picture)[None], recipe.patch)
+    graphs = (GraphBuilder(tower, ranges).image_vectors(recipe.positions(tower)) for ranges in (None, recipe.ranges()))
+    expected, found = (compile_graph(graph)(patches)[0].ravel() for graph in graphs)
+    agrees = expected @ found >= 0.97 * np.linalg.norm(expected) * np.linalg.norm(found)
+    return GraphBuilder(tower, recipe.ranges() if agrees else None)

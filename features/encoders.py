@@ -89,7 +89,7 @@ class SmallEncoder(NeuralEncoder):
     def tokens(self, pixels: NDArray[np.uint8]) -> tuple[Floats, Floats]:
         """From (images, height, width, 3), sides multiples of 14, to (images, 384) and (images, rows, columns, 384).
 
-        These are the class and patch tokens, not quantised and not of unit length.
+        These are the class and patch tokens, not of unit length.
         """
         count, height, width, _ = pixels.shape
         tokens = self._tokens()(pixels)
