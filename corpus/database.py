@@ -120,6 +120,10 @@ class Database:
         """All of the work's changes are on disk when this returns, and none of them when it raises."""
         return self._run(lambda: self._transact(work, write=True))
 
+    def revision(self) -> int:
+        """Changes with every commit of any process."""
+        return self._run(lambda: self._environment.info()["last_txnid"])
+
     def copy(self, folder: Path) -> None:
         """Write a consistent copy without the free pages into an empty folder."""
         self._run(lambda: self._environment.copy(str(folder), compact=True), folder)

@@ -104,7 +104,7 @@ class CategoryModel:
         evidence = self.function.decision(vectors)
         # A strong margin counts too, so that a model without text still orders the images that it is sure of.
         margin = evidence.clip(0, 40) * (0.05 if self.lesson.meaning else 0.25)
-        return Judgement(evidence, vectors @ self.appeal + self.appeal_bias + margin - 1)
+        return Judgement(evidence, vectors @ self.appeal + self.appeal_bias + margin - 1, ramp=2.5)
 
     def second_opinion(self, vectors: np.ndarray, read: np.ndarray) -> Judgement:
         """With the text model's evidence on every image, unless the keyword means nothing to it. Marks overrule it."""

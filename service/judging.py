@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..mil.calibration import sigmoid
+from ..mil.calibration import ridge, sigmoid
 from ..mil.kernels import KernelFunction
 from ..mil.propagation import Propagation
 from ..mil.smil import Fit, Options, fit_smil
@@ -22,8 +22,10 @@ REJECTED = -1.5
 """An image with less evidence than this becomes a hard negative."""
 SURE = 1.5
 """Above this much evidence, an image's appeal orders it."""
-PEERS_WEIGHT = 3.0
-APPEAL_OF_PEERS, APPEAL_OF_TEXT = 4.0, 1.0
+PEERS_ON_READ, PEERS_ON_UNREAD = 3.0, 6.0
+CROWDED = 0.4
+"""With this share of a list relevant, the order among those is what matters, and all reads are used."""
+APPEAL_OF_PEERS, APPEAL_OF_TEXT = 4.0, 2.0
 NARROW = 1.0
 """A logit this close to the threshold could have gone either way."""
 ROUND = 4
@@ -39,11 +41,13 @@ class Judgement:
     evidence: np.ndarray
     appeal: np.ndarray
     reads: int = 0
+    ramp: float = 1.0
+    """How much more evidence than SURE it takes for appeal alone to count."""
 
     def scores(self) -> np.ndarray:
         """Appeal only stretches the evidence above SURE, so it never moves an image across 0.5."""
-        excess = (self.evidence - SURE).clip(0, 2.5)
-        return sigmoid(np.minimum(self.evidence, SURE) + 2 * excess * sigmoid(self.appeal / 2))
+        sureness = ((self.evidence - SURE) / self.ramp).clip(0, 1)
+        return sigmoid(np.minimum(self.evidence, SURE) + 5 * sureness * sigmoid(self.appeal / 2))
 
 
 class Budget(NamedTuple):
@@ -52,8 +56,8 @@ class Budget(NamedTuple):
 
 
 def read_budget(images: int) -> Budget:
-    """16 to 36 of 100, all of a short list, and a shrinking share of a long one."""
-    least, most = (min(images, max(16, ROUND * round(share * images**0.5))) for share in (0.4, 0.9))
+    """16 to 48 of 100, all of a short list, and a shrinking share of a long one."""
+    least, most = (min(images, max(16, ROUND * round(share * images**0.5))) for share in (0.4, 1.2))
     return Budget(least, most)
 
 
@@ -75,7 +79,8 @@ def read_and_spread(vectors: np.ndarray, meaning: Meaning, read: Read, budget: B
                 belief.observe(image, np.clip(logits[image], *LOGIT_RANGE))
         found = logits[chosen] - THRESHOLD
         surprises = ((found > -NARROW) & (expected < NARROW)) | ((found < 0) & (expected > 0))
-        if done + step >= least and not surprises.any() and not belief.has_unread_group():
+        is_settled = not surprises.any() and not belief.has_unread_group()
+        if done + step >= least and is_settled and (belief.mean > THRESHOLD).mean() < CROWDED:
             break
     return belief.mean, logits
 
@@ -95,9 +100,13 @@ def weigh(
         )
         low, high = _levels(fit)
         peers = ((fit.peer_scores[0] - low) / (high - low)).clip(-0.5, 1.5)
-    photos = vectors @ meaning.photo_appeal()
-    appeal = APPEAL_OF_PEERS * (peers - 1) + APPEAL_OF_TEXT * (expected - threshold - 4) + photos
-    return Judgement(evidence + PEERS_WEIGHT * (peers - 0.5), appeal, int(was_read.sum()))
+    appeal = APPEAL_OF_PEERS * (peers - 1) + vectors @ meaning.photo_appeal()
+    fitting = was_read & (evidence > -NARROW)
+    if fitting.sum() > 1:  # how well the words fit, among the images that they do fit
+        weights, bias = ridge(vectors[fitting], evidence[fitting] - evidence[fitting].mean(), 0.3)
+        appeal += APPEAL_OF_TEXT * (vectors @ weights + bias)
+    evidence += np.where(was_read, PEERS_ON_READ, PEERS_ON_UNREAD) * (peers - 0.5)
+    return Judgement(evidence, appeal, int(was_read.sum()))
 
 
 def guided(vectors: np.ndarray, meaning: Meaning, read: Read, budget: Budget) -> Judgement:

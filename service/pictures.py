@@ -20,6 +20,7 @@ from .ranking import Failed, ImageInput, Stored
 
 CACHE_BYTES = 32 * 2**20
 _PROGRESS_STEP = 128
+_MOST_SEEN = 4096
 _UNKNOWN = Failed("the store has no image with this id")
 
 
@@ -31,14 +32,27 @@ class Pictures:
         self._pool = EncodingPool(settings)
         self._cache = LRUCache[tuple[str, str], Encoded](CACHE_BYTES, lambda item: item.vector.nbytes + 1200)
         self._lock = threading.Lock()
+        self._seen: tuple[object, dict[str, Encoded | None]] = None, {}
 
     def clear_cache(self) -> None:
         with self._lock:
             self._cache.clear()
 
-    def known(self, encoder: ImageEncoder, images: Sequence[ImageInput]) -> list[Encoded | Failed | None]:
-        """What takes no encoding, and None for the rest."""
-        return self._look_up(encoder, images, [_key(image) for image in images])
+    def stored(self, encoder: ImageEncoder, ids: Sequence[str]) -> list[Encoded | Failed | None]:
+        """The store's images, or None where it lacks the vector. Remembered until anything in the store changes."""
+        if self._store is None:
+            return [_UNKNOWN] * len(ids)
+        state = (encoder.fingerprint, self._store.database.revision())
+        seen_at, seen = self._seen
+        if seen_at != state or len(seen) > _MOST_SEEN:
+            self._seen = _, seen = state, {}
+        if new := [image for image in ids if image not in seen]:
+            for image, record, vector in zip(
+                new, self._store.images(new), self._store.vectors(state[0], new), strict=True
+            ):
+                if record:
+                    seen[image] = None if vector is None else Encoded(vector, record.signature)
+        return [seen.get(image, _UNKNOWN) for image in ids]
 
     def encode(
         self, encoder: ImageEncoder, images: Sequence[ImageInput], cancel: threading.Event | None = None
@@ -82,16 +96,8 @@ class Pictures:
             found = [self._cache.get((fingerprint, key)) for key in keys]
         results = [image if isinstance(image, Failed) else item for image, item in zip(images, found, strict=True)]
         stored = {place: image.id for place, image in enumerate(images) if isinstance(image, Stored)}
-        ids = list(stored.values())
-        if not (ids and self._store):
-            return [_UNKNOWN if place in stored else item for place, item in enumerate(results)]
-        rows = zip(stored, self._store.images(ids), self._store.vectors(fingerprint, ids), strict=True)
-        for place, record, vector in rows:
-            if vector is None and (cached := found[place]):
-                vector = cached.vector
-            results[place] = (
-                _UNKNOWN if record is None else None if vector is None else Encoded(vector, record.signature)
-            )
+        for place, item in zip(stored, self.stored(encoder, list(stored.values())) if stored else (), strict=True):
+            results[place] = item or results[place]
         return results
 
     def _keep(self, encoder: ImageEncoder, fresh: Sequence[tuple[str, ImageInput, Encoded]]) -> None:

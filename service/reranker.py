@@ -96,14 +96,15 @@ class Reranker:
         """As `rerank`, if stored vectors and a loaded model can answer at once; else None."""
         _check(query, images, effort)
         start = time.perf_counter()
-        if effort == "thorough" or len(images) > CHEAP_LIST or not all(isinstance(one, Stored) for one in images):
+        ids = [image.id for image in images if isinstance(image, Stored)]
+        if effort == "thorough" or len(images) > CHEAP_LIST or len(ids) < len(images):
             return None
         version = self._find(query, language) if self.store else None
         with self._lock:
             loaded = version and self._loaded.get(version.token)
         if not loaded or loaded.model.is_thin or loaded.label.features != "dinov2":
             return None
-        encoded = [item for item in self.pictures.known(loaded.encoder, images) if item is not None]
+        encoded = [item for item in self.pictures.stored(loaded.encoder, ids) if item is not None]
         if len(encoded) < len(images):
             return None
         return self._rank(query, _List(images, encoded), loaded, effort, push_down_duplicates, None, start)

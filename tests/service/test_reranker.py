@@ -278,4 +278,15 @@ def test_appeal_never_moves_an_image_across_the_cut(evidence, appeal):
 
 
 def test_the_share_that_is_read_shrinks():
-    assert [read_budget(images) for images in (0, 10, 100, 1000)] == [(0, 0), (10, 10), (16, 36), (52, 112)]
+    assert [read_budget(images) for images in (0, 10, 100, 1000)] == [(0, 0), (10, 10), (16, 48), (52, 152)]
+
+
+def test_ids_follow_the_store(with_cat, add):
+    ids = [Stored(content_id(image)) for image in (cat(0), ROCKETS[0])]
+    assert [bool(result.error) for result in with_cat.rerank("cat", ids).results] == [False, True]
+    add("rocket", ROCKETS)
+    results = with_cat.rerank("cat", ids).results
+    assert not any(result.error for result in results)
+    assert with_cat.rerank_if_cheap("cat", ids).results == results
+    with_cat.store.delete("rocket")
+    assert with_cat.rerank_if_cheap("cat", ids).results[1].error
