@@ -34,12 +34,17 @@ class _Connection:
     """`tls` is True to trust the public authorities, or the PEM file of the certificates to trust."""
 
     def __init__(self, address: str, api_key: str | None = None, tls: bool | str | os.PathLike[str] = False) -> None:
+        api_key = api_key and api_key.strip()
         if api_key and not (api_key.isascii() and api_key.isprintable()):
             raise InvalidInputError("The API key has characters that no key has. Give the server's key as it is.")
         self.address = address
         self._metadata = (("authorization", f"Bearer {api_key}"),) if api_key else None
         is_local = address.startswith(("127.", "localhost:", "[::1]"))
-        options = [("grpc.max_receive_message_length", MAX_MESSAGE_BYTES), ("grpc.enable_http_proxy", not is_local)]
+        options = [
+            ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+            ("grpc.enable_http_proxy", not is_local),
+            ("grpc.max_reconnect_backoff_ms", 2000),  # or calls fail for up to two minutes after a server is back
+        ]
         library: Any = grpc.aio if isinstance(self, AsyncClient) else grpc
         if tls:
             credentials = grpc.ssl_channel_credentials(None if tls is True else Path(tls).read_bytes())

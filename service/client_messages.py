@@ -133,7 +133,7 @@ def feedback_request(
         upload = Upload(images)
         getattr(request, name).extend(upload.whole())
         for index, reason in upload.errors.items():
-            raise InvalidInputError(f"Image {index} of those marked {name}: {reason}.")
+            raise InvalidInputError(f"Image {index + 1} of those marked {name}: {reason}.")
     return request
 
 

@@ -2,35 +2,43 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import Protocol
 
-from ..corpus.download import Downloader, DownloadError
+from ..corpus.download import DownloadError
 from .ranking import Failed, ImageInput, Url
 
 
+class Fetches(Protocol):
+    async def fetch(self, url: str) -> bytes: ...
+
+
 async def fetch_urls(
-    images: Sequence[ImageInput | Url], downloader: Downloader, seconds: float | None = None, max_bytes: int = 2**31
+    images: Sequence[ImageInput | Url], downloader: Fetches, seconds: float | None = None, max_bytes: int = 2**31
 ) -> list[ImageInput]:
-    """Replace each URL by its bytes or its reason. What is not there after `seconds` or within `max_bytes` fails."""
-    fetched: dict[str, bytes | Failed] = {}
-    room = max_bytes
+    """Replace each URL by its bytes or its reason. After `seconds` or `max_bytes`, the rest are stopped and fail."""
 
-    async def fetch(url: str) -> None:
-        nonlocal room
-        data = b""
+    async def fetch(url: str) -> tuple[str, bytes | Failed]:
         try:
-            if room > 0:
-                data = await downloader.fetch(url)
+            return url, await downloader.fetch(url)
         except DownloadError as error:
-            fetched[url] = Failed(str(error))
-            return
-        room -= len(data)
-        fetched[url] = data if room > 0 else Failed(f"the list's downloads are over {max_bytes >> 20} MiB; split it")
+            return url, Failed(str(error))
 
+    urls = dict.fromkeys(image.url for image in images if isinstance(image, Url))
+    downloads = [asyncio.create_task(fetch(url)) for url in urls]
+    fetched: dict[str, bytes | Failed] = {}
+    missing, room = Failed("the download would have missed the call's deadline"), max_bytes
     try:
-        async with asyncio.timeout(seconds), asyncio.TaskGroup() as downloads:
-            for url in dict.fromkeys(image.url for image in images if isinstance(image, Url)):
-                downloads.create_task(fetch(url))
-    except TimeoutError:
-        pass
-    late = Failed("the download would have missed the call's deadline")
-    return [fetched.get(image.url, late) if isinstance(image, Url) else image for image in images]
+        with suppress(TimeoutError):
+            for download in asyncio.as_completed(downloads, timeout=seconds):
+                url, data = await download
+                room -= len(data) if isinstance(data, bytes) else 0
+                if room < 0:
+                    missing = Failed(f"the list's downloads are over {max_bytes / 2**20:.0f} MiB; split it")
+                    break
+                fetched[url] = data
+    finally:
+        for download in downloads:
+            download.cancel()
+        await asyncio.gather(*downloads, return_exceptions=True)
+    return [fetched.get(image.url, missing) if isinstance(image, Url) else image for image in images]

@@ -28,3 +28,9 @@ class ServeSettings(msgspec.Struct, frozen=True):
     drain_seconds: Annotated[float, msgspec.Meta(ge=0, le=86_400)] = 25.0
     log_format: Literal["auto", "text", "json"] = "auto"
     log_level: Literal["info", "warning", "error"] = "info"
+
+    def __post_init__(self) -> None:
+        key = self.api_key.strip()  # a secret that was kept in a file often ends with a line break
+        if self.api_key and not (key and key.isascii() and key.isprintable()):
+            raise ValueError("`api_key` must be printable ASCII, and not blank")
+        msgspec.structs.force_setattr(self, "api_key", key)

@@ -69,6 +69,11 @@ class Call:
     def seconds_left(self) -> float:
         return (self._limit.when() or 0) - self._loop.time()
 
+    @property
+    def room(self) -> int:
+        """The bytes that this call may still take."""
+        return (self._admission.settings.max_call_mib << 20) - self._bytes
+
     def shorten(self, seconds: float | None) -> None:
         if seconds is not None and seconds < self.seconds_left:
             self._limit.reschedule(self._loop.time() + seconds)
@@ -76,7 +81,7 @@ class Call:
     def check(self, size: int) -> None:
         """Raises unless `size` more bytes fit, in this call and in the server."""
         mib = self._admission.settings.max_call_mib
-        if self._bytes + size > mib << 20:
+        if size > self.room:
             raise TooLargeError(f"The call's images are over the limit of {mib} MiB. Split the list, or shrink them.")
         if self._admission.bytes + size > 2 * mib << 20:
             raise OverloadedError("The server holds as many images as it may. Try again in a moment.")

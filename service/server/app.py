@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import signal
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -86,6 +87,8 @@ async def serve(reranker: Reranker, settings: ServeSettings, crawling: CrawlSett
             gc.freeze()  # or each full collection stalls the event loop while it walks the libraries' objects
             await stop
     event("stopped")
+    if not running.core.loaded.is_set():
+        os._exit(0)  # the interpreter's own exit would abort on the thread that is still compiling a model
 
 
 @contextmanager

@@ -10,10 +10,11 @@ from typing import cast
 
 import msgspec
 
-from ...corpus.download import Downloader, DownloadError
+from ...corpus.download import Downloader
+from ...corpus.limits import LocalLimits
 from ...corpus.plan import CrawlRequest, checked_words
 from ...corpus.records import Sense, Version
-from ...corpus.settings import CrawlSettings
+from ...corpus.settings import CrawlSettings, DownloadSettings
 from ...corpus.store import Store
 from ...errors import BagrankError
 from ...features.decode import MAX_BYTES, MAX_PIXELS
@@ -27,12 +28,13 @@ from .admission import Admission, Call
 from .catalogue import Catalogue
 from .jobs import Job, Jobs
 from .parts import Box, Found, Part, PartFinder
-from .status import OverloadedError, TooLargeError, UnauthenticatedError
+from .status import UnauthenticatedError
 from .telemetry import Telemetry
 
 Images = Sequence[ImageInput | Url]
 
 RANKING_SECONDS_AN_IMAGE = 0.03  # a generous guess, to leave time after the downloads
+_READ_ONLY = "This server is read-only. Make the change on one that has a writable store."
 
 
 class Limits(msgspec.Struct, frozen=True):
@@ -75,6 +77,7 @@ class Core:
         self.telemetry = Telemetry()
         self.loaded = asyncio.Event()
         self._parts = PartFinder(reranker)
+        self._crawling = crawling
         self._downloader = Downloader(crawling)
         store = reranker.store
         self._learner = Learner(store, reranker, crawling) if store and not store.readonly else None
@@ -107,7 +110,7 @@ class Core:
 
     def writable_store(self) -> Store:
         if self._learner is None or self.reranker.store is None:
-            raise BagrankError("This server is read-only. Make the change on one that has a writable store.")
+            raise BagrankError(_READ_ONLY)
         return self.reranker.store
 
     async def rerank(
@@ -154,20 +157,22 @@ class Core:
         return await call.run(partial(self.reranker.feedback, query, *marks, others=inputs[marked:], language=language))
 
     async def senses(self, keyword: str, language: str) -> list[Sense]:
-        self.writable_store()
-        return await cast(Learner, self._learner).senses(keyword, language)
+        return await self._writable_learner().senses(keyword, language)
 
     def learn(self, request: CrawlRequest) -> Job[Learned]:
-        self.writable_store()
-        return self.jobs.start(
-            "learn", checked_words(request.keyword), partial(cast(Learner, self._learner).learn, request)
-        )
+        learner = self._writable_learner()
+        return self.jobs.start("learn", checked_words(request.keyword), partial(learner.learn, request))
 
     async def delete(self, call: Call, keyword: str) -> int:
         store = self.writable_store()
         if self.jobs.running("learn", keyword):
             raise BagrankError(f"{keyword!r} is being learned. Delete it when that is done.")
         return await call.run(partial(store.delete, keyword))
+
+    def _writable_learner(self) -> Learner:
+        if self._learner is None:
+            raise BagrankError(_READ_ONLY)
+        return self._learner
 
     async def _fetch(self, call: Call, images: Images, stages: dict[str, float]) -> Sequence[ImageInput]:
         """Wait for the encoders, and download the URLs in a share of the time that leaves enough to rank them."""
@@ -176,25 +181,27 @@ class Core:
             return cast(Sequence[ImageInput], images)
         left = call.seconds_left
         seconds = max(left / 4, min(left / 2, left - len(images) * RANKING_SECONDS_AN_IMAGE))
-        downloader = cast(Downloader, _CountedDownloader(self._downloader, call))
-        inputs = await fetch_urls(images, downloader, seconds, self.settings.max_call_mib << 20)
+        inputs = await fetch_urls(images, _CallDownloader(self._downloader, self._crawling, call), seconds, call.room)
         stages["download"] = left - call.seconds_left
         return inputs
 
 
-class _CountedDownloader:
-    """Downloads count against the same limits as uploads."""
+class _CallDownloader:
+    """One call's share of the downloader. Its bytes count against the same limits as uploads.
 
-    def __init__(self, downloader: Downloader, call: Call) -> None:
+    A list queues for no more connections than there are, so another call's URL waits one turn, not for the whole list.
+    """
+
+    def __init__(self, downloader: Downloader, settings: DownloadSettings, call: Call) -> None:
         self._downloader = downloader
         self._call = call
+        self._at_a_host = partial(LocalLimits().slot, in_flight=settings.host_connections)
+        self._in_all = asyncio.Semaphore(settings.connections)
 
     async def fetch(self, url: str) -> bytes:
-        data = await self._downloader.fetch(url)
-        try:
-            self._call.hold(len(data))
-        except (TooLargeError, OverloadedError) as error:
-            raise DownloadError("too_many_bytes", str(error)) from None
+        async with self._at_a_host(url.partition("//")[2].partition("/")[0]), self._in_all:
+            data = await self._downloader.fetch(url)
+        self._call.hold(min(len(data), self._call.room))  # `fetch_urls` drops what is over
         return data
 
 

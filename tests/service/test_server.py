@@ -9,6 +9,7 @@ import ssl
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -31,6 +32,8 @@ from bagrank.service.reranker import Reranker
 from bagrank.service.server import app, jobs
 from bagrank.service.server.listening import address_of
 from bagrank.service.settings import ServeSettings
+from bagrank.settings import load
+from tests.corpus.standins import Server
 from tests.service.serving import cat, data_uri, eventually, fetch, other
 
 HOLD = {"query": "hold", "documents": []}
@@ -100,6 +103,34 @@ def test_the_limits_on_bytes_hold_for_uploads_and_downloads(start_server, gate, 
         assert code_of(client.rerank, "cat", [large]) == "RESOURCE_EXHAUSTED"
         assert client.rerank("cat", [cat(1)]).results
         gate.release.set()
+
+
+def test_downloads_stop_at_the_limit_on_bytes(start_server):
+    with Server(delay=0.05) as host, Client(start_server(max_call_mib=1).grpc) as client:
+        large = cat(1) + bytes(400_000)
+        results = client.rerank("cat", [host.add(f"/{number}", large) for number in range(200)]).results
+        assert ["1 MiB" in (result.error or "") for result in results] == [False] * 2 + [True] * 198
+        assert len(host.log) < 50
+
+
+def test_a_full_server_refuses_a_call_rather_than_drop_its_downloads(start_server, gate, internet):
+    large = cat(1) + bytes(800_000)
+    with Client(start_server(max_call_mib=1).grpc) as client, ThreadPoolExecutor() as threads:
+        for _ in range(2):
+            threads.submit(client.rerank, "hold", [large], timeout=30)
+        eventually(lambda: len(gate.held) == 2)
+        assert code_of(client.rerank, "cat", internet.add_images([large])) == "RESOURCE_EXHAUSTED"
+        gate.release.set()
+
+
+def test_a_long_list_of_urls_lets_a_short_one_at_the_same_host_through(server, client):
+    with Server(delay=0.2) as host, grpc.insecure_channel(server.grpc) as channel:
+        images = [pb.Image(url=host.add(f"/{number}", b"")) for number in range(200)]
+        long = RerankerStub(channel).Rerank.future(pb.RerankRequest(query="cat", images=images))
+        eventually(lambda: host.log)
+        assert client.rerank("cat", [host.add("/short", cat(1))]).results[0].score > 0.5
+        long.cancel()
+        assert [seen.path for seen in host.log].index("/short") < 100
 
 
 def test_a_drain_ends_the_calls_in_progress_and_refuses_new_ones(open_server, gate):
@@ -175,6 +206,14 @@ def test_the_api_key_guards_all_but_health_and_the_pages_files(start_server):
     assert health(server) == (True, 200)
 
 
+def test_a_key_may_end_with_a_line_break_but_not_be_blank(start_server):
+    with Client(start_server(api_key="secret\n").grpc, "secret\r\n") as client:
+        assert client.info().version
+    for key in (" ", "schlüssel"):
+        with pytest.raises(InvalidInputError, match="api_key"):
+            load(ServeSettings, api_key=key)
+
+
 @pytest.mark.parametrize("text", ["0.0.0.0:1", "[::]:1", "192.0.2.1:1"])
 def test_other_addresses_need_a_key_or_the_waiver(text):
     with pytest.raises(InvalidInputError, match="--no-auth"):
@@ -230,7 +269,7 @@ def test_a_read_only_server_ranks_alike_and_refuses_changes(start_server, client
         assert code_of(replica.delete, "cat") == code_of(replica.feedback, "cat", images) == "FAILED_PRECONDITION"
         assert code_of(list, replica.learn("dog")) == "FAILED_PRECONDITION"
     assert fetch(f"{server.http}/api/category", {"keyword": "cat"}).json["version"] == 1
-    assert fetch(f"{server.http}/api/rollback", {"keyword": "cat"}).status == 409
+    assert fetch(f"{server.http}/api/rollback", {"keyword": "cat", "version": 1}).status == 409
 
 
 def test_metrics_count_calls_and_images(start_server):
@@ -268,6 +307,19 @@ def test_the_command_serves_what_another_process_trains_and_stops_on_sigterm(tra
     assert (process.returncode, output) == (0, "")
     assert [json.loads(line)["event"] for line in log.splitlines()][-3:] == ["call", "draining", "stopped"]
     assert "moggy" not in log
+
+
+def test_sigterm_while_the_models_load_is_a_clean_stop():
+    command = [Path(sys.executable).with_name("bagrank"), "serve", "--grpc", "off", "--http", "127.0.0.1:0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert json.loads(process.stderr.readline())["event"] == "listening"
+            time.sleep(0.3)
+            process.send_signal(signal.SIGTERM)
+            log = process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
+    assert (process.returncode, json.loads(log.splitlines()[-1])["event"]) == (0, "stopped")
 
 
 @pytest.mark.parametrize(("text", "words"), [("api_keys = 'k'", "'api_key'"), ("[serve]\napi_key = 'k'", "top level")])
