@@ -8,11 +8,13 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import grpc
 import grpc.aio
 import msgspec
+from google.protobuf import descriptor_pool
+from google.protobuf.descriptor import FileDescriptor
 from google.protobuf.message import Message
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
@@ -61,7 +63,8 @@ class GrpcFront:
         handlers["Learn"] = grpc.stream_stream_rpc_method_handler(self._handler("Learn", self._learn))
         self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
-        reflection.enable_server_reflection([SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server)
+        services = [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME]
+        reflection.enable_server_reflection(services, self._server, cast(Any, _PoolWithMethods()))
 
     async def start(self, address: Address, tls: Tls | None) -> Address:
         listen("grpc", address).close()  # gRPC's own error does not tell the cause
@@ -166,6 +169,19 @@ class GrpcFront:
     async def _server_info(self, call: Call, context: Context) -> Message:
         await _first(pb.GetServerInfoRequest, call, context)
         return pb.ServerInfo(**msgspec.to_builtins(self._core.info()))
+
+
+class _PoolWithMethods:
+    """The default pool finds no file for a method's name, which `grpcurl describe` asks for."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(descriptor_pool.Default(), name)
+
+    def FindFileContainingSymbol(self, symbol: str) -> FileDescriptor:
+        try:
+            return descriptor_pool.Default().FindFileContainingSymbol(symbol)
+        except KeyError:
+            return self.FindMethodByName(symbol).containing_service.file
 
 
 async def _first(kind: type[M], call: Call, context: Context) -> M:

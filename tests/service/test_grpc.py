@@ -92,6 +92,7 @@ def test_reflection_describes_every_method(channel):
     assert {"bagrank.v1.Reranker", "grpc.health.v1.Health"} <= set(database.get_services())
     methods = DescriptorPool(database).FindServiceByName("bagrank.v1.Reranker").methods
     assert len(methods) == 9
+    assert ProtoReflectionDescriptorDatabase(channel).FindFileContainingSymbol(methods[0].full_name).service
     for method in methods:  # each is served: with no message, it is the request that is wrong
         with pytest.raises(grpc.RpcError, match="has no message"):
             list(channel.stream_stream(f"/bagrank.v1.Reranker/{method.name}")(iter([])))
