@@ -26,7 +26,7 @@ def check(request: web.Request, core: Core) -> None:
     """The page's own files hold no data and need no key, and a link from any site may open the page."""
     if request.path == "/healthz":
         return
-    names = {name.strip().lower().partition(":")[0] for name in core.settings.host_names}
+    names = set(map(_authority, core.settings.host_names)) - {""}
     if not core.settings.api_key:  # a site that points its own name at us has neither the key nor the cookie
         _check_host(request.headers.get("Host", "localhost"), names)
     if request.path == "/" or request.path.startswith("/static/"):
@@ -43,7 +43,7 @@ def session_token(core: Core) -> str:
 
 def _check_host(header: str, names: set[str]) -> None:
     host = _host_of(f"//{header}")
-    if host in names or host == "localhost" or host.endswith(".localhost"):
+    if host in {_host_of(f"//{name}") for name in names} or host == "localhost" or host.endswith(".localhost"):
         return
     try:
         ipaddress.ip_address(host)
@@ -53,9 +53,14 @@ def _check_host(header: str, names: set[str]) -> None:
 
 def _check_origin(request: web.Request, names: set[str]) -> None:
     origin, site = request.headers.get("Origin"), request.headers.get("Sec-Fetch-Site", "none")
-    ours = origin is None or origin.partition("://")[2] == request.headers.get("Host") or _host_of(origin) in names
+    ours = origin is None or _authority(origin) in {*names, _authority(request.headers.get("Host", "localhost"))}
     if not ours or site not in ("same-origin", "none"):
         raise ForbiddenError("Other sites may not call this server. Use its own page, or call it outside a browser.")
+
+
+def _authority(address: str) -> str:
+    """The name and port in a name or URL. Another port of the same name is another site."""
+    return address.strip().lower().rpartition("://")[2].partition("/")[0].removesuffix(":443").removesuffix(":80")
 
 
 def _host_of(url: str) -> str:

@@ -14,9 +14,9 @@ import msgspec
 from aiohttp import web
 
 from ...corpus.plan import CrawlRequest
-from ...corpus.records import StoredImage
+from ...corpus.records import StoredImage, Version
 from ...corpus.store import Store
-from ...errors import NotFoundError
+from ...errors import BagrankError, NotFoundError
 from ...features.decode import decode
 from ..datasets import export
 from ..learn import rank_stored
@@ -26,6 +26,7 @@ from ..server.http_messages import CORE, Documents, images_of, read, reply
 from ..server.jobs import Job
 from ..server.parts import Box
 from ..server.status import status_of
+from ..trainer import training_turn
 
 T = TypeVar("T")
 
@@ -47,6 +48,13 @@ class Marks(msgspec.Struct, frozen=True):
     right: Documents = []
     wrong: Documents = []
     others: Documents = []
+
+
+class Undo(msgspec.Struct, frozen=True):
+    """`version` is the one that the mark made."""
+
+    keyword: str
+    version: int
 
 
 class Boxes(msgspec.Struct, frozen=True):
@@ -144,8 +152,8 @@ async def feedback(request: web.Request) -> web.Response:
 async def rollback(request: web.Request) -> web.Response:
     core = request.app[CORE]
     async with core.admission.admit() as call:
-        keyword = (await read(request, call, Keyword)).keyword
-        model = await call.run(partial(core.writable_store().models.rollback, keyword))
+        body = await read(request, call, Undo)
+        model = await call.run(partial(_undone, core.writable_store(), body))
     return reply({"version": model.version})
 
 
@@ -165,7 +173,8 @@ async def category(request: web.Request) -> web.Response:
         entry, bags = await call.run(lambda: (core.catalogue.entry(keyword), core.catalogue.bags(keyword)))
         weights = await call.run(partial(core.reranker.weights, keyword)) if entry.model and bags else {}
     version = entry.model and entry.model.version
-    return reply({"category": entry.category, "version": version, "bags": bags, "weights": weights})
+    marks = core.reranker.store.models.marks(keyword) if core.reranker.store else {}
+    return reply({"category": entry.category, "version": version, "bags": bags, "weights": weights, "marks": marks})
 
 
 @routes.post("/api/delete")
@@ -211,6 +220,14 @@ def store_of(core: Core) -> Store:
     if core.reranker.store is None:
         raise NotFoundError("This server has models but no store of images.")
     return core.reranker.store
+
+
+def _undone(store: Store, undo: Undo) -> Version:
+    with training_turn(store):
+        current = store.models.current(undo.keyword)
+        if current and current.version != undo.version:
+            raise BagrankError("The model has changed since that mark. Mark the image again instead.")
+        return store.models.rollback(undo.keyword)
 
 
 def _described(image: StoredImage) -> dict[str, object]:

@@ -135,6 +135,21 @@ def test_our_own_origin_and_named_hosts_pass(start_server):
     assert fetch(f"{url}/healthz", headers={"Host": "balancer"}).status == 200
 
 
+def test_a_host_name_may_be_a_url_and_admits_no_other_origin(start_server):
+    url = start_server(host_names=("https://ranker.example:8443/", "")).http + "/v1/info"
+    assert fetch(url, headers={"Host": "ranker.example", "Origin": "https://ranker.example:8443"}).status == 200
+    for origin in ("https://ranker.example:9000", "null", ""):
+        assert fetch(url, headers={"Origin": origin}).status == 403
+
+
+def test_undo_takes_back_only_its_own_mark(server, trained):
+    for seed in range(3):
+        trained.feedback("undone", [cat(seed)], [])
+    replies = [fetch(f"{server.http}/api/rollback", {"keyword": "undone", "version": number}) for number in (2, 3)]
+    trained.store.delete("undone")
+    assert (replies[0].status, replies[1].json) == (409, {"version": 2})
+
+
 def test_stored_bytes_are_only_served_as_images(server, trained):
     files = [picture(1, kind="GIF") + b"<html><script>alert(1)</script>", picture(2, kind="TIFF")]
     images = [prepare(data, Provenance("page.html")) for data in files]

@@ -92,12 +92,15 @@ def test_dropped_images_are_ranked_and_marked_with_no_request_to_the_web(page, s
     assert (set(before[:3]), before[-1]) == ({1, 3, 4}, 2)
     expect(page.locator(".ours .card").last).to_contain_text("not an image")
 
-    page.locator(".ours .right").nth(4).click()
+    page.locator(".ours .right").nth(4).dblclick()
     expect(page.locator(".summary")).to_contain_text("trained model")
     assert order(page, "ours").index(before[4]) < 4
     page.get_by_role("button", name="Your order").click()
     expect(page.locator(".given")).to_be_visible()
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.goto(f"{server.http}/#/categories/a%20tabby%20cat")
+    expect(page.locator(".marked img")).to_have_count(1)
+    expect(page.locator("main")).to_contain_text("Model version 1")
     assert len(internet.log) == asked
 
 

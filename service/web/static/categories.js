@@ -34,7 +34,7 @@ function tile(entry) {
 
 async function showOne(root, { keyword, info, signal }) {
   const entry = await call("api/category", { keyword }, signal);
-  const { category, bags, weights } = entry;
+  const { category, bags, weights, marks } = entry;
   const ranked = entry.version && bags.length > 0;
   const actions = [
     ranked && h("a", { class: "button primary", href: link("search", keyword) }, "See the ranking"),
@@ -42,9 +42,10 @@ async function showOne(root, { keyword, info, signal }) {
     ranked && !info.read_only && h("a", { class: "button", href: link("parts", keyword) }, "Find parts"),
     !info.read_only && button("Delete", () => remove(category.keyword), "danger"),
   ];
-  const facts = [category.sense?.description, size(category), role(entry)].filter(Boolean).join(" · ");
+  const facts = [category.sense?.description, bags.length > 0 && size(category), role(entry)].filter(Boolean).join(" · ");
   const title = h("div", {}, h("h1", { dir: "auto" }, category.keyword), h("p", { class: "muted" }, facts));
   const terms = category.translations.map(({ language, text }) => h("span", { class: "chip" }, h("b", {}, language), " ", text));
+  const crawl = h("a", { href: link("search", keyword) }, "Search for it");
   const legend = "A bag is one page of results. The bar under an image is its weight there: how much of the bag the model takes it to be.";
   fill(
     root,
@@ -52,7 +53,19 @@ async function showOne(root, { keyword, info, signal }) {
     terms.length > 0 && h("p", { class: "chips" }, terms),
     ranked && h("p", { class: "muted" }, legend),
     paged(h("div", { class: "stack" }), bags, (bag) => bagPanel(bag, weights), 12),
+    bags.length === 0 && h("p", { class: "muted" }, "It has no stored search results.", !info.read_only && [" ", crawl, " to add some."]),
+    [true, false].map((right) => marksPanel(marks, right)),
   );
+}
+
+const thumbnail = (id) => h("div", { class: "picture" }, h("img", { loading: "lazy", alt: "", src: imageUrl(id) }));
+
+function marksPanel(marks, right) {
+  const ids = Object.keys(marks).filter((id) => marks[id] === right);
+  const facts = h("span", { class: "muted" }, count(ids.length, "image"));
+  const head = h("div", { class: "heading" }, h("h2", {}, `Marked ${right ? "right" : "wrong"}`), facts);
+  const grid = paged(h("ol", { class: "grid small" }), ids, (id) => h("li", { class: "card" }, thumbnail(id)), 100);
+  return ids.length > 0 && h("section", { class: "panel marked" }, head, grid);
 }
 
 function bagPanel(bag, weights) {
@@ -60,10 +73,9 @@ function bagPanel(bag, weights) {
   const total = bag.ids.reduce((sum, id) => sum + weight(id), 0);
   const ids = bag.ids.toSorted((a, b) => weight(b) - weight(a));
   function instance(id) {
-    const picture = h("div", { class: "picture" }, h("img", { loading: "lazy", alt: "", src: imageUrl(id) }));
     const bar = h("meter", { "aria-label": "Weight", max: weight(ids[0]), value: weight(id) });
     const share = h("span", {}, `${((100 * weight(id)) / total).toFixed(1)}%`);
-    return h("li", { class: weight(id) < weight(ids[0]) / 5 ? "card low" : "card" }, picture, total > 0 && h("p", { class: "weight" }, bar, share));
+    return h("li", { class: weight(id) < weight(ids[0]) / 5 ? "card low" : "card" }, thumbnail(id), total > 0 && h("p", { class: "weight" }, bar, share));
   }
   const facts = [bag.engine, bag.language, `page ${bag.page}`, count(ids.length, "image")].filter(Boolean).join(" · ");
   const head = h("div", { class: "heading" }, h("h2", { dir: "auto" }, bag.term), h("span", { class: "muted" }, facts));

@@ -52,13 +52,15 @@ export function comparison({ query, items, before, actions, readOnly, first, ran
   function mark(index, right) {
     enqueue(async () => {
       const earlier = marks[index];
+      if (earlier === right) return; // a double click makes one version
+      toast("Learning from your mark");
       const others = ranking.method === "model" ? [] : items.filter((_, other) => other !== index);
       const body = { query, [right ? "right" : "wrong"]: [items[index].document], others: others.map((item) => item.document) };
       const { version, parent } = await call("api/feedback", body);
       marks[index] = right;
       await refresh();
       async function undo() {
-        await call("api/rollback", { keyword: query });
+        await call("api/rollback", { keyword: query, version });
         marks[index] = earlier;
         await refresh();
       }

@@ -19,7 +19,7 @@ let leaving;
 
 async function route() {
   leaving?.abort();
-  document.querySelector("#toast button")?.remove(); // its Undo belongs to the view that is left
+  document.querySelector("#toast:has(button)")?.replaceChildren(); // its Undo belongs to the view that is left
   const { signal } = (leaving = new AbortController());
   const [, name, argument = ""] = location.hash.split("/");
   const { view, tab, title } = Object.hasOwn(VIEWS, name) ? VIEWS[name] : VIEWS.search;
@@ -31,6 +31,7 @@ async function route() {
     document.title = `${keyword || title} · bagrank`;
     document.getElementById("mode").hidden = !info.read_only;
     fill(main, root).focus({ preventScroll: true });
+    scrollTo(0, 0);
     await view(root, { keyword, info, signal });
   } catch (error) {
     if (signal.aborted) return;
