@@ -8,3 +8,7 @@ Progress = Callable[[str, int, int], None]
 
 def silent(stage: str, done: int, total: int) -> None:
     """The progress callback for callers that don't watch."""
+
+
+displays: list[Progress] = []
+"""The progress displays that hold the terminal. A model's download, which any call may set off, reports to the last."""

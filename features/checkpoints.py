@@ -1,15 +1,33 @@
 """The published weights that the encoders are built from, and how they get onto this machine."""
 
 import hashlib
+import io
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
 
 from ..errors import BagrankError
+from ..progress import displays
 
 
 class ModelUnavailableError(BagrankError):
     """A pretrained model can't be fetched or read."""
+
+
+class _Relay(tqdm):
+    """Draws on the display that holds the terminal, where the Hub's own bar would not show."""
+
+    def __init__(self, **options: Any) -> None:
+        options.pop("name", None)
+        super().__init__(**options | {"disable": False, "leave": False, "file": io.StringIO()})
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> bool:
+        for show in displays[-1:]:
+            show(f"Downloading {self.desc} (MB)", int(self.n) >> 20, int(self.total or 0) >> 20)
+        return True
 
 
 @dataclass(frozen=True)
@@ -31,7 +49,8 @@ class Checkpoint:
         if isinstance(cached, str):
             return Path(cached)
         try:
-            return Path(hf_hub_download(self.repository, file, revision=self.revision))
+            bar = _Relay if displays else None
+            return Path(hf_hub_download(self.repository, file, revision=self.revision, tqdm_class=bar))
         except Exception as error:  # the Hub client raises its HTTP library's errors as well as its own
             raise ModelUnavailableError(
                 f"Can't download {file} of {self.repository} ({error}). Check the network and run the command again, "

@@ -1,6 +1,7 @@
 """OpenVINO on the CPU: compile a graph once for each machine, then run it on any thread."""
 
 import hashlib
+import logging
 import mmap
 import os
 import sys
@@ -78,6 +79,7 @@ def load_graph(name: str, build: Callable[[], ov.Model], settings: EncoderSettin
     file = f"{name}-{hashlib.sha256(repr(machine).encode()).hexdigest()[:12]}.blob"
 
     def write(path: Path) -> None:
+        logging.getLogger(__name__).warning("Preparing %s for this processor. This happens once.", name)
         path.write_bytes(compile_graph(build(), settings.cores).model.export_model().getbuffer())
 
     with cached_file(settings.cache / file, write).open("rb") as blob:

@@ -19,7 +19,7 @@ from .pool import Encoded, EncodingPool
 from .ranking import Failed, ImageInput, Stored
 
 CACHE_BYTES = 32 * 2**20
-_PROGRESS_STEP = 128
+_PROGRESS_STEP = 64
 _MOST_SEEN = 4096
 _UNKNOWN = Failed("the store has no image with this id")
 

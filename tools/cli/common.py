@@ -15,11 +15,11 @@ import msgspec
 import typer
 from rich.console import Console
 
+from ...progress import Progress, displays
 from ...settings import StoreSettings, load
 
 if TYPE_CHECKING:
     from ...corpus.store import Store
-    from ...progress import Progress
 
 
 def _use_device(device: str | None) -> str | None:
@@ -74,7 +74,7 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title:
 
 
 @contextmanager
-def progress_bars() -> Iterator["Progress"]:
+def progress_bars() -> Iterator[Progress]:
     """A progress callback that draws one bar a stage on stderr."""
     from rich import progress
 
@@ -85,7 +85,11 @@ def progress_bars() -> Iterator["Progress"]:
 
         def report(stage: str, done: int, total: int) -> None:
             if stage not in tasks:
-                tasks[stage] = bars.add_task(stage)
+                tasks[stage] = bars.add_task(stage, total=total)
             bars.update(tasks[stage], completed=done, total=total)
 
-        yield report
+        displays.append(report)
+        try:
+            yield report
+        finally:
+            displays.remove(report)
