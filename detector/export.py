@@ -9,12 +9,24 @@ import yaml
 
 from ..errors import InvalidInputError
 from ..features.decode import decode, inspect
+from .model import THRESHOLD
+
+_INFO = {"info": {"description": "Detections by bagrank"}}
+
+
+def _is_replaceable(file: Path) -> bool:
+    """Whether the file is empty or starts as our exports do. A labelling tool that saves it changes that start."""
+    start = json.dumps(_INFO).encode()[:-1]
+    with file.open("rb") as old:
+        return old.read(len(start)) in (b"", start)
 
 
 class CocoWriter:
     """One JSON file. Local images are named by their paths from that file, others by their URLs."""
 
     def __init__(self, file: Path, part: str) -> None:
+        if file.is_dir() or (file.is_file() and not _is_replaceable(file)):
+            raise InvalidInputError(f"{file} exists and is no earlier export, so it could be lost. Name a new file.")
         self.file = file
         self.coco: dict[str, list[dict]] = {"images": [], "annotations": [], "categories": [{"id": 1, "name": part}]}
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -32,11 +44,14 @@ class CocoWriter:
             annotations.append(known | {"bbox": box, "area": round(box[2] * box[3], 2), "score": score})
 
     def close(self) -> None:
-        self.file.write_text(json.dumps(self.coco), encoding="utf-8")
+        self.file.write_text(json.dumps(_INFO | self.coco), encoding="utf-8")
 
 
 class YoloWriter:
-    """A data set folder: `images/`, `labels/` and `data.yaml`. Boxes are cut at the image's edge, as YOLO demands."""
+    """A data set folder: `images/`, `labels/` and `data.yaml`.
+
+    Boxes are cut at the image's edge, as YOLO demands. Its labels have no score, so weak detections are left out.
+    """
 
     def __init__(self, folder: Path, part: str) -> None:
         if any(path.is_file() for path in folder.rglob("*")):
@@ -56,6 +71,7 @@ class YoloWriter:
             (self.folder / "images" / f"{stem}.{'jpg' if kind == 'JPEG' else 'png'}").write_bytes(data)
         else:
             decode(data).save(self.folder / "images" / f"{stem}.png")
+        detections = detections[detections[:, 4] >= THRESHOLD]
         starts = np.clip(detections[:, :2] / (width, height), 0, 1)
         ends = np.clip((detections[:, :2] + detections[:, 2:4]) / (width, height), 0, 1)
         rows = np.hstack([(starts + ends) / 2, ends - starts])
