@@ -19,7 +19,7 @@ from ..features.decode import UnreadableImageError, decode, inspect
 from .boxes import as_boxes, intersections, overlaps
 from .formats import CLASS_LISTS, Entry, Mark, YoloDataset, read_coco, read_lines, read_xml, read_yolo
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".jfif")
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".jfif")
 _IMAGE_FOLDERS = ("images", "JPEGImages", "data")
 _YOLO_SETTINGS = ("data.yaml", "dataset.yaml", "data.yml", *CLASS_LISTS)
 _FORMATS = "COCO JSON, Pascal VOC XML, YOLO text or dlib XML"
@@ -35,12 +35,20 @@ class LabelledImage:
     landmarks: list[dict[str, complex]] = field(default_factory=list)
 
 
-def read_labels(path: Path, part: str | None = None, preferred: str = "") -> list[LabelledImage]:
-    """Every image that the labels list, with the boxes of one class: `part`, or the only one, or else `preferred`."""
+def read_labels(
+    path: Path, part: str | None = None, preferred: str = "", limit: float = math.inf
+) -> list[LabelledImage]:
+    """Every image that the labels list, with the boxes of one class: `part`, or the only one, or else `preferred`.
+
+    More than `limit` images with boxes are refused before any is opened.
+    """
     if not path.exists():
         raise NotFoundError(f"There is no label file or folder {path}. Give one in {_FORMATS}.")
     entries = _entries(path)
     wanted = _choose_class(path, entries, part, preferred)
+    count = sum(any(_fold(mark.part) == wanted and not mark.ignored for mark in entry.marks) for entry in entries)
+    if count > limit:
+        raise InvalidInputError(f"{path} has boxes on {count:,} images, and the limit is {limit:,}. Export fewer.")
     finder = _ImageFinder()
     images: dict[Path, LabelledImage] = {}
     for entry in entries:

@@ -131,14 +131,17 @@ class Detectors:
         return self._store.detectors.all_current()
 
     def load(self, name: str) -> PartDetector:
-        """The current version, or NotFoundError."""
+        """The current version, or NotFoundError. One that needs another encoder is refused."""
         current = self._store.detectors.current(name)
         with self._lock:
             if current and current.token in self._loaded:
                 return self._loaded[current.token]
             version, data = self._store.detectors.load(name)
             encoder = self._encoders.small
-            self._loaded[version.token] = PartDetector.from_bytes(data, encoder, encoder.fingerprint)
+            try:
+                self._loaded[version.token] = PartDetector.from_bytes(data, encoder, encoder.fingerprint)
+            except InvalidInputError as error:
+                raise InvalidInputError(f"Can't use {version.name!r}. {error}") from error
             return self._loaded[version.token]
 
     def detect(
@@ -178,7 +181,7 @@ class Detectors:
         negatives: Path | None = None,
     ) -> Version:
         """Self-train on the keyword's relevant images, the folder's, and those that the labels list without a box."""
-        labelled = inputs.from_labels(read_labels(labels, part, job.name))
+        labelled = inputs.from_labels(read_labels(labels, part, job.name, inputs.MAX_LABELLED))
         pool = self._relevant(keyword, job.progress) if keyword is not None else []
         pool += inputs.from_folder(unlabelled) if unlabelled else []
         pool += [image.load for image in labelled if not len(image.boxes)]
@@ -230,7 +233,7 @@ class Detectors:
         known = {content_id(image.load()) for image in labelled if len(image.boxes)}
         photos = inputs.decode_some(pool, job.options.max_images if job.options.rounds else 0, max_unit, known)
         clutter = (
-            inputs.given_negatives(negatives, max_unit)
+            inputs.given_negatives(negatives, max_unit, known)
             if negatives
             else self._default_negatives(job, keyword, max_unit, known)
         )

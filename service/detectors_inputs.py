@@ -56,7 +56,9 @@ def from_store(store: Store, image_id: str) -> Loader:
 def from_folder(folder: Path) -> list[Loader]:
     if not folder.is_dir():
         raise NotFoundError(f"There is no folder {folder}. Name a folder of images.")
-    return [from_file(path) for path in image_files(folder)]
+    if not (paths := image_files(folder)):
+        raise InvalidInputError(f"{folder} holds no images. Name a folder of images.")
+    return [from_file(path) for path in paths]
 
 
 def from_labels(images: Sequence[LabelledImage]) -> list[Labelled]:
@@ -100,12 +102,12 @@ def decode_some(loaders: Sequence[Loader], limit: int, max_unit: float, skip: Co
     return list(islice(photos(), limit))
 
 
-def given_negatives(folder: Path, max_unit: float) -> list[Example]:
+def given_negatives(folder: Path, max_unit: float, skip: Collection[str]) -> list[Example]:
     loaders = from_folder(folder)
     random.Random(0).shuffle(loaders)
-    photos = decode_some(loaders, GIVEN_NEGATIVES, max_unit)
+    photos = decode_some(loaders, GIVEN_NEGATIVES, max_unit, skip)
     if not photos:
-        raise InvalidInputError(f"{folder} holds no image that can be read. Name a folder of images without the part.")
+        raise InvalidInputError(f"The images in {folder} can't be read or have boxes. Name images without the part.")
     return [Example(photo) for photo in photos]
 
 

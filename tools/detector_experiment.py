@@ -35,7 +35,8 @@ class Study:
 
     @classmethod
     def read(cls, labels: Path, test: Path, part: str | None, encoder: TokenEncoder) -> "Study":
-        examples, max_unit = inputs.decode_labelled(inputs.from_labels(read_labels(labels, part)))
+        labelled = inputs.from_labels(read_labels(labels, part, limit=inputs.MAX_LABELLED))
+        examples, max_unit = inputs.decode_labelled(labelled)
         held_out = in_parallel(lambda image: image.example(max_unit), inputs.from_labels(read_labels(test, part)))
         return cls(examples, inputs.sample_negatives(max_unit), held_out, max_unit, encoder)
 

@@ -198,6 +198,29 @@ def test_detections_go_out_as_labels(tmp_path, writer, target):
     assert [image.boxes.round(2).tolist() for image in images] == [[], [BOX]]
 
 
+def test_weak_detections_do_not_become_yolo_labels(tmp_path):
+    lay_out(tmp_path, {"a.jpg": None})
+    out = YoloWriter(tmp_path / "out", "eye")
+    out.add(str(tmp_path / "a.jpg"), (tmp_path / "a.jpg").read_bytes(), np.array([[*BOX, 0.5], [99, 9, 30, 20, 0.49]]))
+    assert np.loadtxt(tmp_path / "out" / "labels" / "a.txt").tolist() == [0, 0.25, 0.3, 0.3, 0.4]
+
+
+def test_a_coco_export_replaces_only_an_earlier_export(tmp_path):
+    lay_out(tmp_path, {"drawn.json": coco()})
+    for path in (tmp_path / "drawn.json", tmp_path):
+        with pytest.raises(InvalidInputError, match="Name a new file"):
+            CocoWriter(path, "eye")
+    for part in ("eye", "nose"):
+        CocoWriter(tmp_path / "found.json", part).close()
+    assert json.loads((tmp_path / "found.json").read_text())["categories"][0]["name"] == "nose"
+
+
+def test_too_many_labelled_images_are_refused_before_any_is_looked_for(tmp_path):
+    lay_out(tmp_path, {"a.xml": voc("a.jpg"), "b.xml": voc("b.jpg")})
+    with pytest.raises(InvalidInputError, match="boxes on 2 images, and the limit is 1"):
+        read_labels(tmp_path, limit=1)
+
+
 def test_a_yolo_export_overwrites_nothing(tmp_path):
     lay_out(tmp_path, {"labels/a.txt": YOLO})
     with pytest.raises(InvalidInputError, match="not empty"):

@@ -14,6 +14,7 @@ from bagrank.errors import InvalidInputError, NotFoundError
 from bagrank.features.decode import UnreadableImageError
 from bagrank.features.encoders import Encoders
 from bagrank.service.detectors import Detectors, Job
+from tests.detector.scenes import scenes, write_coco
 
 QUICK = TrainingOptions(method="wavelet", rounds=1)
 NOSE = np.array([228, 222, 72, 56])  # in scikit-image's photo of a cat
@@ -83,6 +84,26 @@ def test_a_discovered_part_can_be_kept(store, encoders, boxes):
     seed = part.proposal.examples[0]
     best = detectors.detect("part", png(seed.photo.pixels))[0]
     assert hits(as_boxes(best.bbox), seed.boxes).any()
+
+
+def test_a_detector_of_another_encoder_is_refused_by_name_unless_it_needs_none(store, encoders, tmp_path):
+    labels, detectors = write_coco(tmp_path / "set", scenes(0, 1)), Detectors(store, encoders)
+    for method in ("tokens", "wavelet"):
+        detectors.train_from_file(Job(method, TrainingOptions(method, rounds=0)), labels)
+        store.detectors.put(method, detectors.load(method).to_bytes("another encoder"), {})
+    image = (labels.parent / "0.png").read_bytes()
+    assert detectors.detect("wavelet", image)
+    with pytest.raises(InvalidInputError, match=r"'tokens'.*Train it again"):
+        detectors.detect("tokens", image)
+
+
+def test_folders_that_hold_nothing_to_use_are_refused(store, encoders, tmp_path):
+    labels, detectors = write_coco(tmp_path / "set", scenes(0, 2)), Detectors(store, encoders)
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(InvalidInputError, match="holds no images"):
+        detectors.train_from_file(Job("eye", QUICK), labels, unlabelled=tmp_path / "empty")
+    with pytest.raises(InvalidInputError, match="have boxes"):
+        detectors.train_from_file(Job("eye", QUICK), labels, negatives=labels.parent)
 
 
 def test_a_refused_or_cancelled_training_stores_nothing(store, encoders, boxes):

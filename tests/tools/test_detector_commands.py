@@ -3,6 +3,8 @@ from PIL import Image
 
 from bagrank.detector.boxes import as_boxes, hits
 from bagrank.detector.labels import read_labels
+from bagrank.errors import InvalidInputError
+from bagrank.tools.cli.detector import kept_parts
 from tests.detector.scenes import scenes, write_coco
 
 
@@ -30,6 +32,26 @@ def test_train_detect_export_evaluate_and_delete(bagrank, tmp_path):
     assert "1 (current)" in bagrank("detector", "list").stdout
     bagrank("detector", "delete", "eye")
     assert "no detector named 'eye'" in bagrank("detector", "rollback", "eye", check=False).stderr
+
+
+@pytest.mark.parametrize(
+    ("choices", "kept"),
+    [
+        (["1=front wheel, 3"], [("front wheel", 1), ("bike-3", 3)]),
+        (["1 = wheel 2=seat"], [("wheel", 1), ("seat", 2)]),
+        (["1 3;", "3"], [("bike-1", 1), ("bike-3", 3)]),
+        (["ALL"], [("bike-1", 1), ("bike-2", 2), ("bike-3", 3)]),
+        (["", "None"], []),
+    ],
+)
+def test_the_parts_to_keep_are_read_as_people_type_them(choices, kept):
+    assert kept_parts(choices, "bike", 3) == kept
+
+
+@pytest.mark.parametrize("choice", ["4", "wheel", "1=wheel, 2=Wheel", "all=wheel"])
+def test_an_unknown_part_or_a_shared_name_is_refused(choice):
+    with pytest.raises(InvalidInputError):
+        kept_parts([choice], "bike", 3)
 
 
 def test_the_experiment_plots_normalised_auc(bagrank, tmp_path):

@@ -100,6 +100,7 @@ class Bench:
             "scan speed / dlib": peer["scan ms"] / scan_ms,
             "cascade train s": seconds,
             "cascade train / dlib": seconds / peer["train s"],
+            "with tokens s": seconds + token_seconds,
             "with tokens / dlib": (seconds + token_seconds) / peer["train s"],
         }
 

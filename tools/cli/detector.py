@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, get_args
 
@@ -27,7 +27,7 @@ from .common import (
 if TYPE_CHECKING:
     from ...corpus.records import Version
     from ...progress import Progress
-    from ...service.detectors import Detectors, Discovered, Job, RoundReport
+    from ...service.detectors import Detectors, Job, RoundReport
 
 app = typer.Typer()
 detector = typer.Typer(no_args_is_help=True, help="Train and run detectors of a part, such as an eye or a wheel.")
@@ -133,16 +133,32 @@ def train(
         _print_trained(version)
 
 
-def _kept(choices: Sequence[str], keyword: str, parts: Sequence["Discovered"]) -> Iterator[tuple[str, "Discovered"]]:
-    numbered = {str(part.number): part for part in parts}
-    for choice in (choice.strip() for text in choices for choice in text.split(",") if choice.strip()):
-        number, _, name = (word.strip() for word in choice.partition("="))
-        if number not in numbered and choice.lower() != "all":
-            raise InvalidInputError(f"There is no part {number!r}. Keep a number from 1 to {len(parts)}, or all.")
-        if number in numbered:
-            yield name or f"{keyword}-{number}", numbered[number]
-        else:
-            yield from ((f"{keyword}-{part.number}", part) for part in parts)
+def kept_parts(choices: Sequence[str], keyword: str, count: int) -> list[tuple[str, int]]:
+    """The names and numbers in texts such as `1=front wheel, 3`, `2 4` or `all`."""
+    from ...corpus.layout import checked_name, name_key
+
+    kept: dict[bytes, tuple[str, int]] = {}
+    known = {str(number): [number] for number in range(1, count + 1)}
+    known |= {"all": list(range(1, count + 1)), "none": []}
+    for choice in re.split(r"[,;]|\s(?=\d+\s*=)", ",".join(choices)):
+        words, _, given = choice.partition("=")
+        for word in words.lower().split():
+            if word not in known:
+                raise InvalidInputError(f"There is no part {word!r} among the {count} found. Keep N, N=NAME or all.")
+            for number in known[word]:
+                name = checked_name(given.strip() or f"{keyword}-{number}")
+                if kept.setdefault(name_key(name), (name, number))[1] != number:
+                    raise InvalidInputError(f"Two parts would be called {name!r}. Give each its own name.")
+    return list(kept.values())
+
+
+def _ask_which(keyword: str, count: int) -> list[tuple[str, int]]:
+    while True:
+        answer = typer.prompt("Keep which? (such as 1=wheel, 3; Enter for none)", default="", show_default=False)
+        try:
+            return kept_parts([answer], keyword, count)
+        except InvalidInputError as error:
+            stderr.print(str(error))
 
 
 @detector.command()
@@ -171,15 +187,16 @@ def discover(
             ("Part", "In images", "Montage"),
             ((row["part"], f"{row['share']:.0%}", row["montage"]) for row in rows.values()),
         )
-    if parts and not keep and not as_json and sys.stdin.isatty():
-        keep = [typer.prompt("Keep which? (such as 1=wheel, 3; or nothing)", default="", show_default=False)]
-    for name, part in list(_kept(keep or [], keyword, parts)):
+    asks = parts and not keep and not as_json and sys.stdin.isatty()
+    kept = _ask_which(keyword, len(parts)) if asks else kept_parts(keep or [], keyword, len(parts))
+    for name, number in kept:
         with progress_bars() as progress:
-            version = detectors.keep(_job(name, DEFAULT, _montage_folder(None, store, name), [], progress), part)
-        rows[part.number]["detector"] = _described(version)
+            job = _job(name, DEFAULT, _montage_folder(None, store, name), [], progress)
+            version = detectors.keep(job, parts[number - 1])
+        rows[number]["detector"] = _described(version)
         if not as_json:
             _print_trained(version)
-    if not keep:
+    if not kept:
         stderr.print("Look at the montages, then run this again with --keep N=NAME." if parts else "No part recurs.")
     if as_json:
         print_json({"keyword": keyword, "parts": list(rows.values())})
