@@ -24,10 +24,9 @@ class _Relay(tqdm):
         options.pop("name", None)
         super().__init__(**options | {"disable": False, "leave": False, "file": io.StringIO()})
 
-    def display(self, msg: str | None = None, pos: int | None = None) -> bool:
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
         for show in displays[-1:]:
             show(f"Downloading {self.desc} (MB)", int(self.n) >> 20, int(self.total or 0) >> 20)
-        return True
 
 
 @dataclass(frozen=True)
