@@ -176,8 +176,9 @@ def _report(result: ListsResult, judged: Sequence[dict[str, Judged]]) -> Report:
 
 
 def _by_rank(judged: Judged) -> Judged:
-    """Rankers are compared on order alone, so a suite's curves pool its lists by the share of each that ranks lower."""
-    return judged._replace(scores=np.searchsorted(np.sort(judged.scores), judged.scores) / len(judged.scores))
+    """Curves pool a suite's lists by rank over the number of relevant images, so perfect lists give a perfect curve."""
+    rank = np.searchsorted(np.sort(-judged.scores), -judged.scores, side="right")
+    return judged._replace(scores=-rank / judged.relevant.sum())
 
 
 def _error(judged: Judged) -> float:
