@@ -8,11 +8,11 @@ A wrong request raises InvalidInputError, an unknown name NotFoundError, and any
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import grpc
 import grpc.aio
@@ -21,7 +21,16 @@ from ..errors import InvalidInputError
 from ..proto import MAX_MESSAGE_BYTES
 from ..proto.v1 import reranker_pb2 as pb
 from ..proto.v1.reranker_pb2_grpc import RerankerStub
-from .client_messages import ImageLike, ServerError, Upload, explain, feedback_request, rerank_options
+from .client_messages import (
+    ImageLike,
+    LearnOptions,
+    ServerError,
+    Upload,
+    explain,
+    feedback_request,
+    learn_request,
+    rerank_options,
+)
 from .ranking import Effort, Ranking, Stored, Url
 
 __all__ = ["AsyncClient", "Client", "ImageLike", "Ranking", "ServerError", "Stored", "Url"]
@@ -105,11 +114,11 @@ class Client(_Connection):
         return upload.ranking(query, reply), _parts(reply)
 
     def learn(
-        self, keyword: str, *, terms: Mapping[str, str] | None = None, timeout: float | None = None, **options: Any
+        self, keyword: str, *, timeout: float | None = None, **options: Unpack[LearnOptions]
     ) -> Iterator[pb.LearnResponse]:
-        """Crawl and train, as you iterate over the progress. `options` are the other fields of LearnRequest."""
+        """Crawl and train, as you iterate over the progress."""
         with self._calling(timeout) as arguments:
-            yield from self._stub.Learn(_learn_request(keyword, terms, options), **arguments)
+            yield from self._stub.Learn(learn_request(keyword, options), **arguments)
 
     def feedback(
         self,
@@ -201,10 +210,10 @@ class AsyncClient(_Connection):
         return upload.ranking(query, reply), _parts(reply)
 
     async def learn(
-        self, keyword: str, *, terms: Mapping[str, str] | None = None, timeout: float | None = None, **options: Any
+        self, keyword: str, *, timeout: float | None = None, **options: Unpack[LearnOptions]
     ) -> AsyncIterator[pb.LearnResponse]:
         with self._calling(timeout) as arguments:
-            async for progress in self._stub.Learn(_learn_request(keyword, terms, options), **arguments):
+            async for progress in self._stub.Learn(learn_request(keyword, options), **arguments):
                 yield progress
 
     async def feedback(
@@ -264,11 +273,6 @@ async def _batches(upload: Upload) -> AsyncIterator[list[pb.Image]]:
     batches = upload.batches()
     while not upload.finished:
         yield await asyncio.to_thread(next, batches)
-
-
-def _learn_request(keyword: str, terms: Mapping[str, str] | None, options: dict[str, Any]) -> pb.LearnRequest:
-    given = [pb.Term(language=language, text=text) for language, text in (terms or {}).items()]
-    return pb.LearnRequest(keyword=keyword, terms=given, **options)
 
 
 def _parts(reply: pb.RerankResponse) -> Parts:

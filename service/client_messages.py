@@ -2,9 +2,9 @@
 
 import io
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, cast, get_args
+from typing import TYPE_CHECKING, TypeAlias, TypedDict, cast, get_args
 
 import grpc
 
@@ -22,6 +22,17 @@ ImageLike: TypeAlias = "str | os.PathLike[str] | bytes | Image | Url | Stored | 
 STREAM_MESSAGE_BYTES = 8 * 2**20
 _LARGEST_IMAGE = MAX_MESSAGE_BYTES - STREAM_MESSAGE_BYTES - 2**20
 _PNG_MODES = ("1", "L", "LA", "I;16", "P", "RGB", "RGBA")
+
+
+class LearnOptions(TypedDict, total=False):
+    """As in LearnRequest. `terms` has the translations by language."""
+
+    keyword_language: str
+    languages: Sequence[str]
+    engines: Sequence[str]
+    sense: str
+    terms: Mapping[str, str] | None
+    pages: int
 
 
 class ServerError(BagrankError):
@@ -115,10 +126,24 @@ def rerank_options(
             effort=pb.Effort.Value(effort.upper()),
             language=language or "",
             push_down_duplicates=push_down_duplicates,
-            detectors=detectors,
+            detectors=_names(detectors),
         )
     except UnicodeError:
         raise InvalidInputError("The query is not valid Unicode text. Send it as UTF-8.") from None
+
+
+def learn_request(keyword: str, options: LearnOptions) -> pb.LearnRequest:
+    repeated = {
+        "terms": [pb.Term(language=language, text=text) for language, text in (options.get("terms") or {}).items()],
+        "languages": _names(options.get("languages", ())),
+        "engines": _names(options.get("engines", ())),
+    }
+    return pb.LearnRequest(keyword=keyword, **{**options, **repeated})
+
+
+def _names(names: Sequence[str]) -> Sequence[str]:
+    """One name by itself would be taken for a list of letters."""
+    return [names] if isinstance(names, str) else names
 
 
 def feedback_request(

@@ -77,7 +77,7 @@ def test_a_list_over_the_message_limit_is_streamed(client):
 async def test_the_async_client_has_the_other_calls(server, internet):
     internet.results["tabby"] = internet.add_images(noisy_page(0))
     async with AsyncClient(server.grpc) as connected:
-        steps = [step async for step in connected.learn("tabby", terms={"en": "tabby"})]
+        steps = [step async for step in connected.learn("tabby", terms={"en": "tabby"}, engines="searxng")]
         assert steps[-1].category.model.version == 1
         assert (await connected.feedback("tabby", wrong=[other(0)])).version == 2
         assert "tabby" in [category.keyword for category in await connected.categories()]
@@ -95,6 +95,11 @@ def test_wrong_options_name_the_remedy(client):
         client.rerank("\udcff", [])
     with pytest.raises(InvalidInputError, match="marked wrong"):
         client.feedback("cat", wrong=["missing.jpg"])
+
+
+def test_one_detector_name_is_no_list_of_letters(client):
+    with pytest.raises(NotFoundError, match="'whisker'"):
+        client.rerank_with_parts("cat", [], "whisker")
 
 
 def test_no_server_gives_an_error_with_the_address():
