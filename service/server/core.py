@@ -144,6 +144,8 @@ class Core:
 
     def train_detector(self, name: str, keyword: str, boxes: Mapping[str, Sequence[Box]]) -> Job[Version]:
         self.writable_store().category(keyword)
+        if self.jobs.running("detector", name):  # joining that job would drop these boxes
+            raise BagrankError(f"{name!r} is being trained. Wait until that is done, or choose another name.")
         train = partial(self._parts.train, name, keyword, boxes)
         return self.jobs.start("detector", name, lambda report: asyncio.to_thread(train, report))
 

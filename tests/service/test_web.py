@@ -9,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from bagrank.corpus.records import content_id
 from tests.corpus.standins import answer
-from tests.service.serving import SIDE, cat, data_uri, fetch, noisy_page, nose, other
+from tests.service.serving import SIDE, cat, data_uri, eventually, fetch, noisy_page, nose, other
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -184,6 +184,8 @@ def test_boxes_drawn_on_the_page_train_a_detector_that_every_front_serves(page, 
         page.mouse.up()
     page.get_by_label("The part's name").fill("nose")
     page.get_by_role("button", name="Train on 5 boxes").click()
+    eventually(lambda: server.core.jobs.running("detector", "nose"))
+    assert fetch(f"{server.http}/api/train-detector", {"name": "Nose", "keyword": "cat", "boxes": {}}).status == 409
     expect(page.locator(".rounds img").first).to_be_visible()
     expect(page.locator(".detections .box").first).to_be_visible(timeout=600_000)  # the kernels may need compiling
 
