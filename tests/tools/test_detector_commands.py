@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from PIL import Image
 
@@ -32,6 +34,11 @@ def test_train_detect_export_evaluate_and_delete(bagrank, tmp_path):
     assert "1 (current)" in bagrank("detector", "list").stdout
     bagrank("detector", "delete", "eye")
     assert "no detector named 'eye'" in bagrank("detector", "rollback", "eye", check=False).stderr
+
+
+def test_a_detector_that_finds_nothing_in_held_out_labels_is_called_poor(bagrank, tmp_path):
+    labels = write_coco(tmp_path / "set", [replace(one, boxes=as_boxes([60, 40, 42, 28])) for one in scenes(0, 4, 0)])
+    assert "poor" in bagrank("detector", "train", "eye", "--labels", labels, "--method", "wavelet").stdout
 
 
 @pytest.mark.parametrize(

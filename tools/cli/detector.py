@@ -34,6 +34,7 @@ detector = typer.Typer(no_args_is_help=True, help="Train and run detectors of a 
 app.add_typer(detector, name="detector")
 
 DEFAULT = TrainingOptions()
+POOR_AP = 0.3
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The detector's name.")]
 Labels = Annotated[
@@ -97,6 +98,8 @@ def _print_trained(version: "Version") -> None:
                 **checked
             )
         )
+        if checked["average_precision"] < POOR_AP:
+            stdout.print("That is poor. Label more images, and crop those in which the part is tiny.")
     if summary["unlabelled_parts"]:
         stdout.print(f"{summary['unlabelled_parts']} regions looked like the part but had no box, and were left out.")
 
