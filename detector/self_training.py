@@ -28,10 +28,9 @@ class Bars:
 
 @dataclass(frozen=True)
 class Round(Generic[D]):
-    """What a round added, out of how many candidates; the photos labelled so far; and the detector trained on them."""
+    """What a round added, the photos labelled so far, and the detector trained on them."""
 
     added: list[Part]
-    candidates: int
     guessed: list[Example]
     detector: D
 
@@ -72,7 +71,7 @@ def self_train(
             taken[photo] = np.vstack([taken[photo], box[:4]])
         guessed = [_guess(photo, taken[photo], found[photo], per_photo, bars) for photo in pool if len(taken[photo])]
         detector = train([*examples, *guessed])
-        yield Round(added, len(candidates), guessed, detector)
+        yield Round(added, guessed, detector)
         found = dict(zip(pool, in_parallel(detector.detect, pool), strict=True))
 
 

@@ -1,4 +1,4 @@
-"""The use cases of part detectors: train, discover, list, detect and evaluate.
+"""The use cases of part detectors: train, discover, detect and evaluate. `store.detectors` has their versions.
 
 Every method blocks, so call it in a thread from an event loop, and all may be called from several threads. A training
 is cancelled by raising from `progress` or `on_round`; nothing is stored then.
@@ -125,10 +125,6 @@ class Detectors:
         self._reranker = reranker
         self._loaded: LRUCache[str, PartDetector] = LRUCache(16)
         self._lock = threading.Lock()
-
-    def all(self) -> list[Version]:
-        """The current version of each detector. `store.detectors` has the older ones, and rolls back and deletes."""
-        return self._store.detectors.all_current()
 
     def load(self, name: str) -> PartDetector:
         """The current version, or NotFoundError. One that needs another encoder is refused."""

@@ -71,7 +71,7 @@ def test_drawn_boxes_and_the_relevant_images_give_a_versioned_detector(store, en
 
     first = detectors.load("nose")
     detectors.train_from_boxes(Job("nose", TrainingOptions(method="wavelet", rounds=0)), "cat", boxes)
-    assert [stored.version for stored in detectors.all()] == [2]
+    assert [stored.version for stored in store.detectors.all_current()] == [2]
     assert detectors.load("nose") is not first
     store.detectors.rollback("nose")
     assert detectors.detect("nose", data) == [found]
