@@ -17,10 +17,20 @@ lint: .venv/.all
 	$(BIN)/pyright
 	$(BIN)/lint-imports --no-cache
 
-bench: .venv/.all
+bench: .venv/.all .venv-img2dataset/.ready .venv-dlib/.ready
 	$(BIN)/python -m bagrank.tools.bench.rerank --data $(DATA)
 	$(BIN)/python -m bagrank.tools.bench.interfaces --data $(DATA)
 	$(BIN)/python -m bagrank.tools.bench.smil
+	$(BIN)/python -m bagrank.tools.bench.download --data $(DATA) --peer .venv-img2dataset/bin/img2dataset
+	$(BIN)/python -m bagrank.tools.bench.detector --data $(DATA) --dlib .venv-dlib/bin/python --only once
+
+# These peers get environments of their own: img2dataset's OpenCV would overwrite ours.
+.venv-img2dataset/.ready: PEER = img2dataset==1.47.0
+.venv-dlib/.ready: PEER = dlib-bin numpy pillow
+.venv-%/.ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install $(PEER)
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,0 +1,1 @@
+"""Translation, search engines, downloading and the store."""

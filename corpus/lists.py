@@ -11,10 +11,10 @@ from typing import Any
 import msgspec
 
 from ..errors import InvalidInputError
+from ..features import IMAGE_SUFFIXES
 from .records import Provenance, distinct, normalise
 
 LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".json", ".lst", ".list", ".urls")
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif", ".heic")
 MAX_LIST_BYTES = 256 * 2**20
 
 # Column names without case and punctuation, the likeliest first.

@@ -8,7 +8,8 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from .lists import IMAGE_SUFFIXES, LIST_SUFFIXES, is_url, read_images
+from ..features import IMAGE_SUFFIXES
+from .lists import LIST_SUFFIXES, is_url, read_images
 from .records import Provenance
 
 __all__ = ["Source", "expand", "image_files", "is_list", "is_url"]

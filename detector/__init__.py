@@ -1,0 +1,1 @@
+"""Part detectors that train themselves."""

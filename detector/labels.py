@@ -15,11 +15,11 @@ import numpy as np
 import yaml
 
 from ..errors import InvalidInputError, NotFoundError
+from ..features import IMAGE_SUFFIXES
 from ..features.decode import UnreadableImageError, decode, inspect
 from .boxes import as_boxes, intersections, overlaps
 from .formats import CLASS_LISTS, Entry, Mark, YoloDataset, read_coco, read_lines, read_xml, read_yolo
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".jfif")
 _IMAGE_FOLDERS = ("images", "JPEGImages", "data")
 _YOLO_SETTINGS = ("data.yaml", "dataset.yaml", "data.yml", *CLASS_LISTS)
 _FORMATS = "COCO JSON, Pascal VOC XML, YOLO text or dlib XML"

@@ -1,0 +1,1 @@
+"""The use cases, the fronts on them, and the client."""

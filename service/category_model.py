@@ -16,7 +16,7 @@ from .meaning import Meaning
 from .ranking import Features
 
 FORMAT = 1
-THIN = 3
+THIN_CRAWL, THIN_LIST = 3, 20
 MARK_EVIDENCE = 7.0
 MARK_SHARPNESS = 8.0
 MARK_LEAD = 0.25
@@ -38,6 +38,8 @@ class Lesson:
     marks: dict[int, bool] = field(default_factory=dict)
     glances: np.ndarray | None = None
     """The text model's vector of each image that it read, and zeros for the others."""
+    from_list: bool = False
+    """Whether the bag is a list that came with marks, and no crawl."""
 
     def marked(self, right: bool) -> np.ndarray:
         return self.vectors[[image for image, mark in self.marks.items() if mark == right]]
@@ -95,10 +97,10 @@ class CategoryModel:
 
     @cached_property
     def is_thin(self) -> bool:
-        """Made of marks and hardly a relevant image besides, so that the text model knows more."""
+        """Made of so few relevant images besides its marks that the text model knows more."""
         evidence = self.lesson.evidence
         found = 0 if evidence is None else ((evidence > 0) & (self.weights > 0)).sum()
-        return self.lesson.meaning is not None and bool(found < THIN)
+        return self.lesson.meaning is not None and bool(found < (THIN_LIST if self.lesson.from_list else THIN_CRAWL))
 
     def judge(self, vectors: np.ndarray) -> Judgement:
         evidence = self.function.decision(vectors)
@@ -131,6 +133,7 @@ class _Header(msgspec.Struct):
     bags: list[list[int]]
     marks: dict[int, bool]
     wants_photos: float
+    from_list: bool
 
 
 class _Stamp(msgspec.Struct):
@@ -140,9 +143,8 @@ class _Stamp(msgspec.Struct):
 def dump(label: Label, model: CategoryModel) -> bytes:
     lesson, function = model.lesson, model.function
     wants_photos = lesson.meaning.wants_photos if lesson.meaning else 0
-    header = _Header(
-        FORMAT, label, function.bias, function.gamma, model.appeal_bias, lesson.bags, lesson.marks, wants_photos
-    )
+    about = lesson.bags, lesson.marks, wants_photos, lesson.from_list
+    header = _Header(FORMAT, label, function.bias, function.gamma, model.appeal_bias, *about)
     arrays = {
         "header": np.frombuffer(msgspec.json.encode(header), np.uint8),
         "support": function.vectors.astype(np.float32),
@@ -180,7 +182,7 @@ def _assemble(arrays: dict[str, np.ndarray]) -> tuple[Label, CategoryModel]:
     vectors, negatives = (arrays[f"lesson.{name}"].astype(np.float32) for name in ("vectors", "negatives"))
     judged = arrays.get("lesson.evidence"), arrays.get("lesson.appeal")
     glances = arrays["lesson.glances"].astype(np.float32) if "lesson.glances" in arrays else None
-    lesson = Lesson(vectors, header.bags, negatives, *judged, meaning, header.marks, glances)
+    lesson = Lesson(vectors, header.bags, negatives, *judged, meaning, header.marks, glances, header.from_list)
     function = KernelFunction(arrays["support"], arrays["coefficients"], header.bias, "rbf", header.gamma)
     model = CategoryModel(function, arrays["appeal"], header.appeal_bias, lesson, arrays["weights"])
     images = [*header.marks, *(image for bag in header.bags for image in bag)]

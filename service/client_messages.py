@@ -4,14 +4,14 @@ import io
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, TypedDict, cast, get_args
+from typing import TYPE_CHECKING, TypeAlias, TypedDict, cast
 
 import grpc
 
 from ..errors import BagrankError, InvalidInputError, NotFoundError
 from ..proto import MAX_MESSAGE_BYTES
 from ..proto.v1 import reranker_pb2 as pb
-from .ranking import Effort, Failed, Method, Ranking, Result, Stored, Url
+from .ranking import Effort, Failed, Method, Ranking, Result, Stored, Url, check_effort
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -118,8 +118,7 @@ class Upload:
 def rerank_options(
     query: str, effort: Effort, language: str | None, push_down_duplicates: bool, detectors: Sequence[str] = ()
 ) -> pb.RerankRequest:
-    if effort not in get_args(Effort):
-        raise InvalidInputError(f"There is no effort {effort!r}. Choose from {', '.join(get_args(Effort))}.")
+    check_effort(effort)
     try:
         return pb.RerankRequest(
             query=query,

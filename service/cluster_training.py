@@ -26,6 +26,7 @@ class _Slice(NamedTuple):
     category: Category
     bags: list[Bag]
     marks: dict[str, bool]
+    model: bytes | None
     sample: dict[str, list[str]]
     images: list[NewImage]
 
@@ -84,7 +85,8 @@ def _cut(store: Store, keyword: str, needed: set[str]) -> _Slice:
     category, bags, marks = store.category(keyword), store.bags(keyword), store.models.marks(keyword)
     sample = store.sample_others(keyword, OTHER_SEARCHES)
     ids = [*store.members(keyword), *(image for images in sample.values() for image in images)]
-    return _Slice(category, bags, marks, sample, store.packed_images(ids, needed))
+    model = store.models.load(keyword)[1] if store.models.current(keyword) else None
+    return _Slice(category, bags, marks, model, sample, store.packed_images(ids, needed))
 
 
 def _commit(store: Store, keyword: str, marks: dict[str, bool], trained: _Trained) -> Version | None:
@@ -112,7 +114,8 @@ def _train(part: _Slice, features: Features) -> _Trained:
             copy.add_images(keyword, part.images)
             for bag in part.bags:
                 copy.add_bag(keyword, bag)
-            copy.models.put(keyword, b"", {}, part.marks)  # marks live with a version
+            if part.model:
+                copy.models.put(keyword, part.model, {}, part.marks)
             Reranker(copy, _encoders()).train(keyword, features)
             version, model = copy.models.load(keyword)
             sent = [image.record.id for image in part.images if image.data is not None]

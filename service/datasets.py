@@ -201,6 +201,8 @@ def export(
             chosen.append((image, result.score))
             continue
         left_out[reason] = left_out.get(reason, 0) + 1
+    if not ranked.images:
+        raise InvalidInputError(f"{keyword!r} has no images to export. Crawl or import some first.")
     if not chosen:
         counts = ", ".join(f"{count} {reason}" for reason, count in left_out.items())
         again = "only_vectors_kept" in left_out

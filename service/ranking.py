@@ -1,7 +1,7 @@
 """What a rerank call takes and gives, on every front. Light enough for the client to import."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 import msgspec
 
@@ -61,7 +61,13 @@ class Ranking(msgspec.Struct, frozen=True):
     seconds: dict[str, float] = {}
 
 
-def check_request(query: str, images: int) -> None:
+def check_effort(effort: str) -> None:
+    if effort not in get_args(Effort):
+        raise InvalidInputError(f"There is no effort {effort!r}. Choose from {', '.join(get_args(Effort))}.")
+
+
+def check_request(query: str, images: int, effort: str = "balanced") -> None:
+    check_effort(effort)
     if not query.strip():
         raise InvalidInputError("The query is empty. Give the words that the images should show.")
     if len(query) > MAX_QUERY_LENGTH:

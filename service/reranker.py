@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 import numpy as np
 from cachetools import LRUCache
@@ -75,7 +75,7 @@ class Reranker:
         cancel: threading.Event | None = None,
     ) -> Ranking:
         """Raises CancelledCallError once `cancel` is set. An image that can't be read comes last, with its reason."""
-        _check(query, images, effort)
+        check_request(query, len(images), effort)
         start = time.perf_counter()
         version = self._find(query, language)
         loaded = version and self._load(version)
@@ -94,7 +94,7 @@ class Reranker:
         push_down_duplicates: bool = False,
     ) -> Ranking | None:
         """As `rerank`, if stored vectors and a loaded model can answer at once; else None."""
-        _check(query, images, effort)
+        check_request(query, len(images), effort)
         start = time.perf_counter()
         ids = [image.id for image in images if isinstance(image, Stored)]
         if effort == "thorough" or len(images) > CHEAP_LIST or len(ids) < len(images):
@@ -258,9 +258,3 @@ class _List:
             ),
             *self._failed,
         ]
-
-
-def _check(query: str, images: Sequence[ImageInput], effort: str) -> None:
-    check_request(query, len(images))
-    if effort not in get_args(Effort):
-        raise InvalidInputError(f"Unknown effort {effort!r}. Choose from {', '.join(get_args(Effort))}.")

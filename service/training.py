@@ -69,7 +69,8 @@ def guided_lesson(
         # Broad words such as "airplane" get lower logits than narrow ones, and a crawl shows where this one's lie.
         threshold = float(np.clip(np.median(ranked[ranked > best - 3.5]) - 3.5, -8, THRESHOLD + 0.5))
     judgement = weigh(vectors, meaning, expected, logits, threshold)
-    return Lesson(vectors, merge_short_pages(pages), meaning.negatives(), judgement.evidence, judgement.appeal, meaning)
+    judged = judgement.evidence, judgement.appeal, meaning
+    return Lesson(vectors, merge_short_pages(pages), meaning.negatives(), *judged, from_list=not is_crawl)
 
 
 def with_other_searches(lesson: Lesson, others: np.ndarray, read: Read | None) -> tuple[Lesson, np.ndarray]:

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from ...errors import InvalidInputError
+from ...features import IMAGE_SUFFIXES
 from ..api import Client, Quota, Reply, ServiceError
-from ..lists import IMAGE_SUFFIXES
 from ..records import Term, base_language, plain_text
 from ..sources import Source
 from .base import Cursor, Engine, Results, after, hit, page_number, parse_each, plain_words

@@ -117,7 +117,7 @@ class Core:
         self, call: Call, query: str, images: Images, options: Options
     ) -> tuple[Ranking, dict[int, list[Part]]]:
         """The ranking, and the parts that were asked for by the image's index."""
-        check_request(query, len(images))
+        check_request(query, len(images), options.effort)
         detectors, seconds = self._parts.check(options.detectors), dict[str, float]()
         inputs = await self._fetch(call, images, seconds)
         how = {name: getattr(options, name) for name in ("effort", "language", "push_down_duplicates")}

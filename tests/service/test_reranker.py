@@ -194,6 +194,11 @@ def test_marks_on_a_list_of_junk_do_not_make_the_junk_right(reranker, right):
     assert accepted(reranker.rerank("cat", MIXED)) == {8, 9, 10, 11}
 
 
+def test_a_short_marked_list_is_still_read(reranker):
+    reranker.feedback("cat", [], CUPS[:1], others=MIXED)
+    assert reranker.rerank("cat", MIXED).reads == len(MIXED)
+
+
 def test_one_clear_picture_among_junk_is_what_a_crawl_learns(reranker, add):
     add("cat", [cat(0), *(crop("coffee.png", seed) for seed in range(12))])
     reranker.train("cat")
