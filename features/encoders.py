@@ -63,7 +63,7 @@ def _unit(vectors: Floats) -> Floats:
 class NeuralEncoder:
     def __init__(self, recipe: Recipe, backend: Callable[[], Backend]) -> None:
         self.recipe = recipe
-        self.min_side = recipe.side
+        self.min_side = recipe.min_side
         self.dimensions = recipe.dimensions
         self._vectors = _once(lambda: backend().image_vectors(recipe))
 

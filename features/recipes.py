@@ -27,6 +27,8 @@ class Recipe:
     dimensions: int
     patch: int
     side: int
+    min_side: int
+    """A JPEG is decoded no smaller than this."""
     resampling: Image.Resampling
     float_layers: frozenset[str] | None = None
     """None for no quantisation; else the matrix products that lose too much in 8 bits."""
@@ -40,7 +42,7 @@ class Recipe:
     @cached_property
     def fingerprint(self) -> str:
         ranges = b"" if self.float_layers is None else self.ranges_file.read_bytes()
-        facts = (self.checkpoint.digests[WEIGHTS], self.side, self.resampling.name, PREPROCESSING)
+        facts = (self.checkpoint.digests[WEIGHTS], self.side, self.min_side, self.resampling.name, PREPROCESSING)
         return f"{self.name}-{hashlib.sha256(repr(facts).encode() + ranges).hexdigest()[:10]}"
 
     def tower(self, model_dir: str | None) -> Tower:
@@ -85,16 +87,16 @@ def _cubic_weights(size: int, resized: int) -> Floats:
 
 
 SMALL = Recipe(
-    "dinov2", DINOV2, weights.dinov2, 384, 14, 140, Image.Resampling.BICUBIC,
+    "dinov2", DINOV2, weights.dinov2, 384, 14, 140, 140, Image.Resampling.BICUBIC,
     frozenset({"0.down", "9.down", "11.out", "11.up", "11.down"}), trained_grid=16,
 )  # fmt: skip
 """Encodes every image."""
 
 GLANCE = Recipe(
-    "siglip2-glance", SIGLIP2, weights.siglip_image, 768, 16, 160, Image.Resampling.BILINEAR,
+    "siglip2-glance", SIGLIP2, weights.siglip_image, 768, 16, 160, SMALL.min_side, Image.Resampling.BILINEAR,
     frozenset({"9.down", "10.down", "11.down", "pool.up", "pool.down"}),
 )  # fmt: skip
 """How the text model reads an image by default."""
 
-STOCK = Recipe("siglip2", SIGLIP2, weights.siglip_image, 768, 16, 224, Image.Resampling.BILINEAR)
+STOCK = Recipe("siglip2", SIGLIP2, weights.siglip_image, 768, 16, 224, 224, Image.Resampling.BILINEAR)
 """SigLIP 2 as published."""

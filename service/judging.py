@@ -24,7 +24,7 @@ SURE = 1.5
 """Above this much evidence, an image's appeal orders it."""
 PEERS_ON_READ, PEERS_ON_UNREAD = 3.0, 6.0
 CROWDED = 0.4
-"""With this share of a list relevant, the order among those is what matters, and all reads are used."""
+"""With this share of a list relevant, the order among those is what matters: all reads are used, in long rounds."""
 APPEAL_OF_PEERS, APPEAL_OF_TEXT = 4.0, 2.0
 NARROW = 1.0
 """A logit this close to the threshold could have gone either way."""
@@ -56,8 +56,8 @@ class Budget(NamedTuple):
 
 
 def read_budget(images: int) -> Budget:
-    """16 to 48 of 100, all of a short list, and a shrinking share of a long one."""
-    least, most = (min(images, max(16, ROUND * round(share * images**0.5))) for share in (0.4, 1.2))
+    """16 to 44 of 100, all of a short list, and a shrinking share of a long one."""
+    least, most = (min(images, max(16, ROUND * round(share * images**0.5))) for share in (0.4, 1.1))
     return Budget(least, most)
 
 
@@ -70,8 +70,11 @@ def read_and_spread(vectors: np.ndarray, meaning: Meaning, read: Read, budget: B
     belief = Propagation(vectors, background().anchors, meaning.logits(background().glances).clip(*LOGIT_RANGE), most)
     logits = np.full(len(vectors), np.nan)
     step = most if least == len(vectors) else ROUND * max(1, most // (8 * ROUND))
-    for done in range(0, most, step):
-        chosen = belief.choose(min(step, most - done), THRESHOLD)
+    done = 0
+    while done < most:
+        is_crowded = done >= 2 * step and (belief.mean > THRESHOLD).mean() >= CROWDED
+        chosen = belief.choose(min(2 * step if is_crowded else step, most - done), THRESHOLD)
+        done += len(chosen)
         expected = belief.mean[chosen] - THRESHOLD
         logits[chosen] = read(chosen)
         for image in chosen:
@@ -80,7 +83,7 @@ def read_and_spread(vectors: np.ndarray, meaning: Meaning, read: Read, budget: B
         found = logits[chosen] - THRESHOLD
         surprises = ((found > -NARROW) & (expected < NARROW)) | ((found < 0) & (expected > 0))
         is_settled = not surprises.any() and not belief.has_unread_group()
-        if done + step >= least and is_settled and (belief.mean > THRESHOLD).mean() < CROWDED:
+        if done >= least and is_settled and (belief.mean > THRESHOLD).mean() < CROWDED:
             break
     return belief.mean, logits
 

@@ -7,17 +7,22 @@ from pathlib import Path
 
 import numpy as np
 from cachetools import LRUCache
+from PIL import Image
 
 from ..corpus.records import content_id
 from ..corpus.store import Store
 from ..errors import InvalidInputError
-from ..features.decode import MAX_BYTES
+from ..features.decode import MAX_BYTES, decode
 from ..features.encoders import ImageEncoder
 from ..features.settings import EncoderSettings
 from ..progress import Progress, silent
 from .pool import Encoded, EncodingPool
 from .ranking import Failed, ImageInput, Stored
 
+Decoded = dict[tuple[str, int], Image.Image]
+"""Small pictures that one call keeps while it lasts, so that a second encoder need not decode them again."""
+
+_MOST_DECODED, _SMALL = 128, 200_000
 CACHE_BYTES = 32 * 2**20
 _PROGRESS_STEP = 64
 _MOST_SEEN = 4096
@@ -55,12 +60,27 @@ class Pictures:
         return [seen.get(image, _UNKNOWN) for image in ids]
 
     def encode(
-        self, encoder: ImageEncoder, images: Sequence[ImageInput], cancel: threading.Event | None = None
+        self,
+        encoder: ImageEncoder,
+        images: Sequence[ImageInput],
+        cancel: threading.Event | None = None,
+        decoded: Decoded | None = None,
     ) -> list[Encoded | Failed]:
+        def load(key: str, image: ImageInput) -> Image.Image:
+            if decoded and (picture := decoded.get((key, encoder.min_side))):
+                return picture
+            picture = decode(self.read(image), encoder.min_side)
+            if decoded is not None and len(decoded) < _MOST_DECODED and picture.width * picture.height < _SMALL:
+                decoded[key, encoder.min_side] = picture
+            return picture
+
         keys = [_key(image) for image in images]
         found = self._look_up(encoder, images, keys)
-        missing = {key: image for key, image, item in zip(keys, images, found, strict=True) if item is None}
-        encoded = self._pool.encode(encoder, [partial(self.read, image) for image in missing.values()], cancel)
+        unknown = ((key, image) for key, image, item in zip(keys, images, found, strict=True) if item is None)
+        missing = dict(
+            sorted(unknown, key=lambda pair: -len(pair[1]) if isinstance(pair[1], bytes) else 0)
+        )  # slow first
+        encoded = self._pool.encode(encoder, [partial(load, *item) for item in missing.items()], cancel)
         fresh = dict(zip(missing, encoded, strict=True))
         self._keep(encoder, [(key, missing[key], item) for key, item in fresh.items() if isinstance(item, Encoded)])
         if any(isinstance(image, Stored) for image in missing.values()):  # their signatures are the records'
@@ -74,12 +94,14 @@ class Pictures:
         cancel: threading.Event | None = None,
         progress: Progress = silent,
         stage: str = "Encoding",
+        decoded: Decoded | None = None,
     ) -> np.ndarray:
         """One row an image; NaN for one that can't be read."""
         vectors = np.full((len(images), encoder.dimensions), np.nan, np.float32)
         for start in range(0, len(images), _PROGRESS_STEP):
             progress(stage, start, len(images))
-            for row, item in enumerate(self.encode(encoder, images[start : start + _PROGRESS_STEP], cancel), start):
+            part = images[start : start + _PROGRESS_STEP]
+            for row, item in enumerate(self.encode(encoder, part, cancel, decoded), start):
                 if isinstance(item, Encoded):
                     vectors[row] = item.vector
         progress(stage, len(images), len(images))

@@ -11,13 +11,12 @@ import numpy as np
 from PIL import Image
 
 from ..errors import BagrankError
-from ..features.decode import decode
 from ..features.encoders import ImageEncoder, NeuralEncoder
 from ..features.settings import EncoderSettings
 from ..features.signature import signature
 from .ranking import CancelledCallError, Failed
 
-Loader = Callable[[], bytes]
+Loader = Callable[[], Image.Image]
 
 _CANCEL_POLL_SECONDS = 0.02
 
@@ -95,8 +94,9 @@ class EncodingPool:
             alike = [job for job in self._jobs if job.encoder is encoder]
             self._jobs.rotate(-1)
             waiting = sum(len(job.waiting) for job in alike)
-            # Batches shrink towards the end of the work, so that the threads finish together.
-            share = max(waiting // self._threads, min(alike[0].size // self._threads, self._batch // 2), 1)
+            # So that the threads finish together, a short job is split evenly, and a long one ends in small batches.
+            is_one_round = alike[0].size <= self._threads * self._batch
+            share = max(1, -(-alike[0].size // self._threads) if is_one_round else waiting // self._threads)
             size = min(share, waiting, self._batch if isinstance(encoder, NeuralEncoder) else 1)
             batch = []
             while len(batch) < size:
@@ -110,7 +110,7 @@ def _encode(encoder: ImageEncoder, loaders: Sequence[Loader]) -> list[Encoded | 
     prepared: list[Encoded | Failed] = []
     for load in loaders:
         try:
-            image = decode(load(), encoder.min_side)
+            image = load()
         except BagrankError as error:
             prepared.append(Failed(str(error)))
             continue

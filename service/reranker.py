@@ -25,7 +25,7 @@ from .feature_sets import feature_set, is_fresh
 from .judging import Budget, Judgement, consensus, guided, read_budget
 from .meaning import THRESHOLD, Meaning
 from .model_files import ModelFolder, read_model, stale
-from .pictures import Pictures
+from .pictures import Decoded, Pictures
 from .pool import Encoded
 from .ranking import Effort, Failed, Features, ImageInput, Method, Ranking, Result, Stored, check_request
 from .trainer import Trainer
@@ -81,8 +81,9 @@ class Reranker:
         loaded = version and self._load(version)
         if not loaded and effort != "fast" and images:  # remembered by the encoders, and ready when it is needed
             self._meanwhile.submit(Meaning.of, query, self.encoders)
-        encoded = self.pictures.encode(loaded.encoder if loaded else self.encoders.small, images, cancel)
-        return self._rank(query, _List(images, encoded), loaded, effort, push_down_duplicates, cancel, start)
+        decoded: Decoded | None = {} if not loaded and effort == "balanced" else None
+        encoded = self.pictures.encode(loaded.encoder if loaded else self.encoders.small, images, cancel, decoded)
+        return self._rank(query, _List(images, encoded, decoded), loaded, effort, push_down_duplicates, cancel, start)
 
     def rerank_if_cheap(
         self,
@@ -223,7 +224,8 @@ class Reranker:
         reader = self.encoders.stock if effort == "thorough" else self.encoders.glance
 
         def read(rows: Sequence[int]) -> np.ndarray:
-            return meaning.logits(self.pictures.matrix(reader, [images.inputs[row] for row in rows], cancel))
+            chosen = [images.inputs[row] for row in rows]
+            return meaning.logits(self.pictures.matrix(reader, chosen, cancel, decoded=images.decoded))
 
         count = len(images.inputs)
         if loaded and not is_thin:
@@ -236,7 +238,10 @@ class Reranker:
 class _List:
     """The images of a call that could be read, and the way back to their places in it."""
 
-    def __init__(self, images: Sequence[ImageInput], encoded: Sequence[Encoded | Failed]) -> None:
+    def __init__(
+        self, images: Sequence[ImageInput], encoded: Sequence[Encoded | Failed], decoded: Decoded | None = None
+    ) -> None:
+        self.decoded = decoded
         self._failed = [
             Result(place, 0.0, item.reason) for place, item in enumerate(encoded) if isinstance(item, Failed)
         ]

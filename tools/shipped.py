@@ -52,7 +52,7 @@ def make(
 ) -> None:
     files, encoders = image_files(folder), Encoders()
     for recipe in (SMALL, GLANCE) if ranges else ():
-        sample = (decode(file.read_bytes(), recipe.side) for file in files[:: max(1, len(files) // RANGE_PICTURES)])
+        sample = (decode(file.read_bytes(), recipe.min_side) for file in files[:: max(1, len(files) // RANGE_PICTURES)])
         _save(measure_ranges(recipe, sample, encoders.settings.model_dir), recipe.ranges_file)
     pictures = Pictures(None, encoders.settings)
     vectors, glances = (pictures.matrix(encoder, files) for encoder in (encoders.small, encoders.glance))

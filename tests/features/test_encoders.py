@@ -79,7 +79,7 @@ def test_patch_tokens_match_transformers(encoders, reference, size):
 
 def test_pinned_values(encoders):
     """If these move, raise PREPROCESSING: stored vectors would no longer fit new ones."""
-    assert encoders.small.fingerprint == "dinov2-8331a0eb48"
+    assert encoders.small.fingerprint == "dinov2-9caa362111"
     assert encoders.small.encode(PHOTOS[0])[:5] == pytest.approx([-0.042, -0.025, -0.132, -0.019, 0.036], abs=0.012)
     assert encoders.glance.encode(PHOTOS[0])[:5] == pytest.approx([0.001, 0.003, -0.022, -0.023, 0.027], abs=0.012)
     assert encoders.text("this is a photo of a cat.")[:5] == pytest.approx(

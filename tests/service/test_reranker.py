@@ -283,7 +283,7 @@ def test_appeal_never_moves_an_image_across_the_cut(evidence, appeal):
 
 
 def test_the_share_that_is_read_shrinks():
-    assert [read_budget(images) for images in (0, 10, 100, 1000)] == [(0, 0), (10, 10), (16, 48), (52, 152)]
+    assert [read_budget(images) for images in (0, 10, 100, 1000)] == [(0, 0), (10, 10), (16, 44), (52, 140)]
 
 
 def test_ids_follow_the_store(with_cat, add):
