@@ -42,7 +42,8 @@ def compare_starts(store: Path, photos: Sequence[Path]) -> None:
         other.seconds("warm-up", photos[:1])
         theirs = time.perf_counter() - start, resident_megabytes(other.process)
     start = time.perf_counter()
-    with server(store) as running:
+    with server(store) as running, Client(running.grpc) as client:
+        client.rerank("warm-up", photos[:1])
         ours = time.perf_counter() - start, resident_megabytes(running.process)
     names = ("Seconds to the first answer", "MB resident at rest")
     rows = [(name, f"{a:.1f}", f"{b:.1f}", f"{a / b:.2f}") for name, a, b in zip(names, ours, theirs, strict=True)]
