@@ -83,11 +83,12 @@ class _Gate:
                 self._changed.notify_all()
 
     @contextmanager
-    def alone(self) -> Iterator[None]:
+    def alone(self, own: int = 0) -> Iterator[None]:
+        """`own` is 1 for a caller that is itself inside."""
         with self._changed:
             self._waiting += 1
             try:
-                self._changed.wait_for(lambda: not self._inside)
+                self._changed.wait_for(lambda: self._inside == own)
                 yield
             finally:
                 self._waiting -= 1
@@ -100,6 +101,7 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._gate = _Gate()
+        self._writing = threading.Lock()  # other writers wait outside the gate, so that an abort can empty it
         self._process = os.getpid()
         try:
             self._environment = self._open()
@@ -114,11 +116,12 @@ class Database:
         return (path / DATA_FILE).exists() and os.path.samestat(self._file, (path / DATA_FILE).stat())
 
     def read(self, work: Callable[[Transaction], T]) -> T:
-        return self._run(lambda: self._transact(work, write=False))
+        return self._run(lambda: self._read(work))
 
     def write(self, work: Callable[[Transaction], T]) -> T:
         """All of the work's changes are on disk when this returns, and none of them when it raises."""
-        return self._run(lambda: self._transact(work, write=True))
+        with self._writing:
+            return self._run(lambda: self._write(work))
 
     def revision(self) -> int:
         """Changes with every commit of any process."""
@@ -153,9 +156,21 @@ class Database:
             self._environment.close()
             raise lmdb.CorruptedError("the file is cut short")
 
-    def _transact(self, work: Callable[[Transaction], T], write: bool) -> T:
-        with self._environment.begin(write=write) as transaction:
+    def _read(self, work: Callable[[Transaction], T]) -> T:
+        with self._environment.begin() as transaction:
             return work(Transaction(transaction))
+
+    def _write(self, work: Callable[[Transaction], T]) -> T:
+        transaction = self._environment.begin(write=True)
+        try:
+            result = work(Transaction(transaction))
+        except BaseException:
+            # py-lmdb aborts only at an instant when no other thread is in a call, which busy readers never leave.
+            with self._gate.alone(own=1):
+                transaction.abort()
+            raise
+        transaction.commit()
+        return result
 
     def _run(self, attempt: Callable[[], T], folder: Path | None = None) -> T:
         if os.getpid() != self._process:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import lmdb
 import numpy as np
@@ -163,25 +164,28 @@ def test_one_handle_serves_a_process(store, tmp_path):
         Store.open(tmp_path / "absent", readonly=True)
 
 
-def test_the_map_grows_under_reading_threads(store):
+def test_the_map_grows_and_writes_fail_under_busy_reading_threads(store):
     ids = fill(store, "cat", range(20))
     done, seen = threading.Event(), set()
 
     def read():
         while not done.is_set():
-            try:
-                seen.add(store.bags("cat")[0].ids)
-            except Exception as error:
-                seen.add(error)
+            seen.add(store.bags("cat")[0].ids)
 
-    readers = [threading.Thread(target=read) for _ in range(2)]
-    for reader in readers:
-        reader.start()
-    fill(store, "large", range(3), size=database.FIRST_MAP_SIZE)
-    done.set()
-    for reader in readers:
-        reader.join()
-    assert seen == {ids} and store.category("large").images == 3
+    def write(keyword):
+        fill(store, keyword, range(3), size=database.FIRST_MAP_SIZE)
+        for _ in range(20):
+            with pytest.raises(NotFoundError):
+                store.delete("absent")
+
+    with ThreadPoolExecutor(10) as threads:
+        readers = [threads.submit(read) for _ in range(8)]
+        try:
+            list(threads.map(write, ("large", "larger"), timeout=60))
+        finally:
+            done.set()
+    assert [reader.result() for reader in readers] == [None] * 8
+    assert seen == {ids} and store.category("large").images == store.category("larger").images == 3
 
 
 def test_a_reader_follows_two_writers_that_grow_the_map(store):
