@@ -1,8 +1,10 @@
 """The page in headless Chromium, against the real server and stand-in engines."""
 
+import asyncio
 import os
 import re
 import shutil
+import threading
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -47,11 +49,19 @@ def test_search_from_the_sense_to_feedback_and_undo(page, server, internet):
     internet.add_item("Q2", "young cat", en="kitten", de="Kätzchen")
     internet.results["kitten"] = internet.add_images(noisy_page(0))
     internet.results["Kätzchen"] = internet.add_images(noisy_page(4))
+    watched = threading.Event()
+
+    async def once_watched(request):
+        await asyncio.to_thread(watched.wait, 120)
+        return await answer(404)(request)
+
+    internet.results["Kätzchen"].append(internet.add("/late.jpg", once_watched))
     page.goto(server.http)
     expect(page.get_by_label("Keyword", exact=True)).to_be_focused()
     page.keyboard.type("kitten\n")
     page.get_by_role("button", name="young cat").click()
     expect(page.get_by_role("progressbar").first).to_be_visible()
+    watched.set()
     expect(page.locator(".summary")).to_contain_text("version 1")
     assert server.core.reranker.store.category("kitten").sense.id == "Q2"
     before = order(page, "ours")
