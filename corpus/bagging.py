@@ -20,12 +20,10 @@ class Bagger:
         self._bags: dict[Bag, set[str]] = {}  # keyed by the bag without its ids
         self._bags_of: dict[str, list[Bag]] = defaultdict(list)
         self._index = DuplicateIndex()
-        self._originals: list[str] = []  # for each signature in the index, the image that stands for it
+        self._indexed: list[str] = []  # the image of each signature in the index
         for bag in store.bags(keyword):
             self._note(bag)
-        for image in store.images(list(self._bags_of)):
-            if image:
-                self._original(image.id, image.signature)
+        self._resolve_looks(list(self._bags_of))
 
     def add(self, bag: Bag, only_new: bool = False) -> int:
         """Returns how many images are new to the category."""
@@ -45,16 +43,15 @@ class Bagger:
 
     def _resolve(self, ids: list[str]) -> dict[str, str]:
         """For each image, the earlier one that it is a copy of, or itself."""
-        originals = {}
-        for image_id, image in zip(ids, self._store.images(ids), strict=True):
-            dropped_for = self._store.state(f"copy:{image_id}", str, self._keyword)
-            originals[image_id] = dropped_for or (self._original(image_id, image.signature) if image else image_id)
-        return originals
+        dropped_for = {image: self._store.state(f"copy:{image}", str, self._keyword) for image in ids}
+        by_look = self._resolve_looks([image for image in ids if not dropped_for[image]])
+        return {image: dropped_for[image] or by_look.get(image, image) for image in ids}
 
-    def _original(self, image_id: str, signature: bytes) -> str:
-        earlier = self._index.add(signature)
-        self._originals.append(image_id if earlier is None else self._originals[earlier])
-        return self._originals[-1]
+    def _resolve_looks(self, ids: list[str]) -> dict[str, str]:
+        images = [image for image in self._store.images(ids) if image]
+        earlier = self._index.extend([image.signature for image in images])
+        self._indexed += [image.id for image in images]
+        return {image.id: self._indexed[at] for image, at in zip(images, earlier, strict=True) if at is not None}
 
     def _home(self, own: Bag, ids: tuple[str, ...]) -> Bag:
         """The bag that a page goes into: its own, or the one that it repeats."""

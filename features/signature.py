@@ -16,7 +16,7 @@ _NOISE = 1.0  # grey levels, root mean square
 _SHARE_OF_CONTRAST = 0.07
 _LARGEST_LOCAL_CHANGE = 28
 _CELLS = 16
-_BLOCK = 256
+_BLOCK = 128
 _QUARTERS = np.repeat(np.eye(4), _GRID // 4, axis=0) * 4 / _GRID
 _POOLING = np.kron(np.kron(_QUARTERS, _QUARTERS), np.eye(3)).astype(np.float32)
 
@@ -32,43 +32,42 @@ class DuplicateIndex:
 
     def __init__(self) -> None:
         self._count = 0
-        self._originals: list[int] = []
-        self._pixels = np.empty((64, _LENGTH), np.uint8)
-        self._sketches = np.empty((64, 3 * _CELLS), np.float32)
-        self._lengths = np.empty(64, np.float32)
+        self._pixels = np.empty((0, _LENGTH), np.uint8)
+        self._sketches = np.empty((0, 3 * _CELLS), np.float32)
+        self._lengths = np.empty(0, np.float32)  # squared; infinite for a copy, so that nothing is close to it
 
-    def add(self, signature: bytes) -> int | None:
-        """The position of the first earlier picture that this one repeats, if there is one."""
-        pixels = np.frombuffer(signature, np.uint8)
-        (sketch,), (tolerance,) = _sketch(pixels[None])
-        known, length = len(self._originals), sketch @ sketch
-        self._count += 1
-        close = np.flatnonzero(self._lengths[:known] - 2 * (self._sketches[:known] @ sketch) + length <= tolerance + 1)
-        changes = np.abs(self._pixels[close] - pixels.astype(np.float32))
-        same = (np.square(changes).mean(axis=1) <= tolerance) & (changes.max(axis=1) <= _LARGEST_LOCAL_CHANGE)
-        if same.any():
-            return self._originals[close[same.argmax()]]
-        if known == len(self._pixels):
-            tables = (self._pixels, self._sketches, self._lengths)
-            self._pixels, self._sketches, self._lengths = (np.concatenate([rows, rows]) for rows in tables)
-        self._pixels[known], self._sketches[known], self._lengths[known] = pixels, sketch, length
-        self._originals.append(self._count - 1)
-        return None
+    def extend(self, signatures: Sequence[bytes]) -> list[int | None]:
+        """For each, the position of the first earlier picture that it repeats, if there is one."""
+        if self._count + len(signatures) > len(self._pixels):
+            tables, size = (self._pixels, self._sketches, self._lengths), 2 * self._count + len(signatures)
+            grown = (
+                np.concatenate([rows, np.empty((size - len(rows), *rows.shape[1:]), rows.dtype)]) for rows in tables
+            )
+            self._pixels, self._sketches, self._lengths = grown
+        blocks = (signatures[start : start + _BLOCK] for start in range(0, len(signatures), _BLOCK))
+        return [first for block in blocks for first in self._add(block)]
+
+    def _add(self, signatures: Sequence[bytes]) -> list[int | None]:
+        pixels = np.frombuffer(b"".join(signatures), np.uint8).reshape(-1, _LENGTH)
+        sketches, tolerances = _sketch(pixels)
+        lengths = np.square(sketches).sum(axis=1)
+        start, stop = self._count, self._count + len(pixels)
+        self._pixels[start:stop], self._sketches[start:stop], self._lengths[start:stop] = pixels, sketches, lengths
+        self._count = stop
+        near = self._lengths[:stop] - 2 * sketches @ self._sketches[:stop].T <= (tolerances + 1 - lengths)[:, None]
+        firsts: list[int | None] = [None] * len(pixels)
+        for row in np.flatnonzero(near.argmax(axis=1) < np.arange(start, stop)):  # most are near only to themselves
+            close = np.flatnonzero(near[row, : start + row] & np.isfinite(self._lengths[: start + row]))
+            changes = np.abs(self._pixels[close] - pixels[row].astype(np.float32))
+            same = (np.square(changes).mean(axis=1) <= tolerances[row]) & (changes.max(axis=1) <= _LARGEST_LOCAL_CHANGE)
+            if same.any():
+                firsts[row], self._lengths[start + row] = int(close[same.argmax()]), np.inf
+        return firsts
 
 
 def duplicate_of(signatures: Sequence[bytes]) -> list[int | None]:
     """For each picture, the position of the first earlier one that it repeats."""
-    sketches, tolerances = _sketch(np.frombuffer(b"".join(signatures), np.uint8).reshape(-1, _LENGTH))
-    lengths = np.square(sketches).sum(axis=1)
-    suspect = np.zeros(len(signatures), bool)
-    for start in range(0, len(signatures), _BLOCK):  # most pictures are close to no other, and need no closer look
-        rows = slice(start, start + _BLOCK)
-        distances = lengths[rows, None] + lengths - 2 * sketches[rows] @ sketches.T
-        suspect[rows] = (distances <= np.maximum(tolerances[rows, None], tolerances) + 1).sum(axis=1) > 1
-    places = np.flatnonzero(suspect).tolist()
-    index = DuplicateIndex()
-    found = {place: index.add(signatures[place]) for place in places}
-    return [None if (first := found.get(place)) is None else places[first] for place in range(len(signatures))]
+    return DuplicateIndex().extend(signatures)
 
 
 def _sketch(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

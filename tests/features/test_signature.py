@@ -24,9 +24,9 @@ def test_another_view_is_no_copy():
 
 
 @given(st.integers(0, 1000), st.integers(0, 300))
-def test_a_whole_list_gives_what_the_index_gives(seed, count):
+def test_a_whole_list_gives_what_one_at_a_time_gives(seed, count):
     random = np.random.default_rng(seed)
     pictures = random.integers(60, 200, (20, 768))[random.integers(0, 20, count)]
     noisy = pictures + random.normal(size=(count, 768)) * random.uniform(0, 4, (count, 1))
     signatures, index = [row.astype(np.uint8).tobytes() for row in noisy], DuplicateIndex()
-    assert duplicate_of(signatures) == [index.add(one) for one in signatures]
+    assert duplicate_of(signatures) == [index.extend([one])[0] for one in signatures]

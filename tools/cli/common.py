@@ -3,6 +3,7 @@
 `bagrank --help` imports every command module, so those import anything heavy inside their functions.
 """
 
+import gc
 import json
 import os
 import sys
@@ -93,3 +94,9 @@ def progress_bars() -> Iterator[Progress]:
             yield report
         finally:
             displays.remove(report)
+
+
+def tune_for_downloads() -> None:
+    """Call before NumPy is imported. Downloads make many short-lived objects, and idle BLAS threads spin on a core."""
+    gc.set_threshold(20_000)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

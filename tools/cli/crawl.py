@@ -24,6 +24,7 @@ from .common import (
     progress_bars,
     stderr,
     stdout,
+    tune_for_downloads,
 )
 from .datasets import EncodeOption, KeepOption, MaxSideOption, NegativeOption, RayOption, summary
 from .rank import local_reranker, report_ranking, warn_if_unguided
@@ -127,6 +128,7 @@ def crawl(
     as_json: JsonOption = False,
 ) -> None:
     """Translate keywords, ask the engines, and store their pages as bags. Run it again to resume."""
+    tune_for_downloads()
     import asyncio
 
     from ...corpus.lists import read_keywords

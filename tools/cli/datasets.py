@@ -7,7 +7,16 @@ import typer
 
 from ...corpus.settings import IngestSettings
 from ...settings import load
-from .common import AllowHostOption, JsonOption, StoreOption, open_store, print_json, progress_bars, stdout
+from .common import (
+    AllowHostOption,
+    JsonOption,
+    StoreOption,
+    open_store,
+    print_json,
+    progress_bars,
+    stdout,
+    tune_for_downloads,
+)
 
 if TYPE_CHECKING:
     from ...corpus.ingest import Tally
@@ -41,6 +50,7 @@ def import_images(
     as_json: JsonOption = False,
 ) -> None:
     """Add images to a keyword. Each subfolder is a bag; a flat folder or a list is split into pages."""
+    tune_for_downloads()
     import asyncio
 
     from ...service import datasets

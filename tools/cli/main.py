@@ -1,5 +1,6 @@
 """The `bagrank` command."""
 
+import gc
 import importlib
 import io
 import os
@@ -37,3 +38,5 @@ def run() -> None:
     except (BagrankError, OSError) as error:
         stderr.print(f"Error: {error}")
         sys.exit(1)
+    finally:
+        gc.freeze()  # spares the exit a tenth of a second of collecting

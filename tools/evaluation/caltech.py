@@ -91,8 +91,7 @@ class _Model:
         self._ids = {*self._label.ids, *(image for name in self._label.negatives_from for image in store.members(name))}
         signatures = [image.signature for image in store.images(self._label.ids) if image and image.signature]
         self._looks, self._trained_looks = DuplicateIndex(), len(signatures)
-        for signature in signatures:
-            self._looks.add(signature)
+        self._looks.extend(signatures)
 
     def measure(self, folder: Path, background: list[Path], progress: Progress) -> tuple[CategoryResult, Judged]:
         positives = images_in(folder)
@@ -136,7 +135,7 @@ class _Model:
 
     def _saw(self, data: bytes, signature: bytes) -> bool:
         """Whether training had this file, or a resized or recompressed copy of it in the keyword's bags."""
-        original = self._looks.add(signature)
+        (original,) = self._looks.extend([signature])
         return content_id(data) in self._ids or (original is not None and original < self._trained_looks)
 
 
