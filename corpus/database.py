@@ -5,7 +5,7 @@ import os
 import shutil
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -101,7 +101,7 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._gate = _Gate()
-        self._writing = threading.Lock()  # other writers wait outside the gate, so that an abort can empty it
+        self._writing = threading.RLock()  # other writers wait outside the gate, so that an abort can empty it
         self._process = os.getpid()
         try:
             self._environment = self._open()
@@ -120,6 +120,7 @@ class Database:
 
     def write(self, work: Callable[[Transaction], T]) -> T:
         """All of the work's changes are on disk when this returns, and none of them when it raises."""
+        self._refuse_fork()  # a child may have inherited the lock while it was held
         with self._writing:
             return self._run(lambda: self._write(work))
 
@@ -166,15 +167,21 @@ class Database:
             result = work(Transaction(transaction))
         except BaseException:
             # py-lmdb aborts only at an instant when no other thread is in a call, which busy readers never leave.
-            with self._gate.alone(own=1):
-                transaction.abort()
+            with ExitStack() as stack:
+                try:
+                    stack.enter_context(self._gate.alone(own=1))
+                finally:  # also after Ctrl-C in that wait
+                    transaction.abort()
             raise
         transaction.commit()
         return result
 
-    def _run(self, attempt: Callable[[], T], folder: Path | None = None) -> T:
+    def _refuse_fork(self) -> None:
         if os.getpid() != self._process:
             raise StoreError("A store can't be used after a fork. Start worker processes with the 'spawn' method.")
+
+    def _run(self, attempt: Callable[[], T], folder: Path | None = None) -> T:
+        self._refuse_fork()
         try:
             while True:
                 try:

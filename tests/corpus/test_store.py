@@ -188,6 +188,12 @@ def test_the_map_grows_and_writes_fail_under_busy_reading_threads(store):
     assert seen == {ids} and store.category("large").images == store.category("larger").images == 3
 
 
+def test_a_nested_write_is_refused_and_the_store_stays_usable(store):
+    with pytest.raises(StoreError, match="another write transaction"):
+        store.database.write(lambda _: fill(store, "cat", [0]))
+    assert store.find("cat") is None and fill(store, "cat", [0]) == store.bags("cat")[0].ids
+
+
 def test_a_reader_follows_two_writers_that_grow_the_map(store):
     fill(store, "cat", [0])
     code = "[fill(store, 'both', [page], 2**20, page) for page in range({}, 41, 2)]"
