@@ -39,10 +39,11 @@ def wait_for_a_write(process, store):
         time.sleep(0.0005)
 
 
-def kill(process):
+def kill(process, store):
     """Whether it was still running."""
     process.kill()
     assert process.wait() in (0, -signal.SIGKILL)
+    store.database.write(lambda _: None)  # LMDB shows a commit that its writer did not live to announce only now
     return process.returncode != 0
 
 
@@ -96,7 +97,7 @@ def test_a_killed_crawl_or_import_is_finished_by_a_rerun(bagrank, store, tmp_pat
                 for _ in range(chance.randint(1, 20) if kills < KILLS_EACH else 10_000):
                     wait_for_a_write(process, store)
                 time.sleep(chance.uniform(0, 0.003))
-                finished = not kill(process)
+                finished = not kill(process, store)
                 kills += not finished
                 bags = store.bags("cat")
                 assert check(store).problems == []
@@ -118,7 +119,7 @@ def test_a_killed_delete_removes_all_or_nothing(bagrank, store, tmp_path, chance
                 store.add_bag("cat", bag)
         process = start("delete", "cat")
         wait_for_a_write(process, store) if chance.random() < 0.7 else time.sleep(chance.uniform(0, seconds))
-        killed = kill(process)
+        killed = kill(process, store)
         kills += killed
         assert check(store).problems == []
         assert contents(store, "cat") in ([whole] if killed else []) + [(None, [], [])]
@@ -133,7 +134,7 @@ def test_a_killed_training_leaves_a_whole_model_or_the_one_before(bagrank, store
         for _ in range(chance.randint(1, 3)):
             wait_for_a_write(process, store)
         time.sleep(chance.choice([0, chance.uniform(0, 0.05)]))
-        killed = kill(process)
+        killed = kill(process, store)
         kills += killed
         after = store.models.versions("cat")
         assert check(store).problems == []
@@ -161,7 +162,7 @@ def test_a_killed_server_keeps_all_feedback_that_it_acknowledged(bagrank, store,
                 acknowledged[content_id(data)] = right
                 if killer.ident is None:
                     killer.start()
-        assert killer.ident is not None and kill(process)
+        assert killer.ident is not None and kill(process, store)
         process.stderr.close()
         assert check(store).problems == []
         assert acknowledged.items() <= store.models.marks("cat").items()
