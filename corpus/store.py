@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from msgspec.structs import replace
 
 from ..errors import NotFoundError
-from . import layout
-from .artefacts import Artefacts
-from .database import DATA_FILE, Database, StoreError, Transaction
-from .layout import digest, ensure_category, fetch, hold, image_key, name_key, pack, release, term_key, unpack
 from .records import Bag, Category, NewImage, StoredImage, base_language, normalise
-from .sampling import sample_others
+from .storage import layout
+from .storage.artefacts import Artefacts
+from .storage.database import DATA_FILE, Database, StoreError, Transaction
+from .storage.layout import digest, ensure_category, fetch, hold, image_key, name_key, pack, release, term_key, unpack
+from .storage.sampling import sample_others
 
 if TYPE_CHECKING:
     import numpy as np

@@ -31,7 +31,7 @@ from .client_messages import (
     learn_request,
     rerank_options,
 )
-from .ranking import Effort, Ranking, Stored, Url
+from .records import Effort, Ranking, Stored, Url
 
 __all__ = ["AsyncClient", "Client", "ImageLike", "Ranking", "ServerError", "Stored", "Url"]
 

@@ -11,7 +11,7 @@ import grpc
 from ..errors import BagrankError, InvalidInputError, NotFoundError
 from ..proto import MAX_MESSAGE_BYTES
 from ..proto.v1 import reranker_pb2 as pb
-from .ranking import Effort, Failed, Method, Ranking, Result, Stored, Url, check_effort
+from .records import Effort, Failed, Method, Ranking, Result, Stored, Url, check_effort
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..features.encoders import Encoders, ImageEncoder
-from .background import background
-from .category_model import Label
-from .ranking import Features
+from .records import Features
+from .scoring.background import background
+from .scoring.category_model import Label
 
 
 class FeatureSet(NamedTuple):

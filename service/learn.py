@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Self
 
 import msgspec
 
-from ..corpus.crawl import Crawler, CrawlReport
-from ..corpus.fetcher import Fetcher
-from ..corpus.plan import CrawlRequest, Plan
+from ..corpus.crawl.crawler import Crawler, CrawlReport
+from ..corpus.crawl.plan import CrawlRequest, Plan
+from ..corpus.download.fetcher import Fetcher
 from ..corpus.records import Sense, StoredImage, Version
 from ..corpus.settings import CrawlSettings
 from ..corpus.store import Store
 from ..errors import InvalidInputError
 from ..progress import Progress, silent
-from .ranking import MAX_IMAGES, Effort, Ranking, Stored
+from .records import MAX_IMAGES, Effort, Ranking, Stored
 
 if TYPE_CHECKING:
     from .reranker import Reranker

@@ -11,9 +11,9 @@ import msgspec
 from ..corpus.records import Version, base_language, content_id, normalise
 from ..corpus.store import Store
 from ..errors import InvalidInputError, NotFoundError
-from . import category_model
-from .category_model import CategoryModel, Label
-from .trainer import summary
+from .models import summary
+from .scoring import category_model
+from .scoring.category_model import CategoryModel, Label
 
 SUFFIX = ".bagrank"
 MAX_FILE_BYTES = 2**30

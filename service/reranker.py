@@ -18,17 +18,17 @@ from ..errors import InvalidInputError
 from ..features.encoders import Encoders, ImageEncoder
 from ..features.signature import duplicate_of
 from ..progress import Progress, silent
-from . import category_model
-from .background import background
-from .category_model import CategoryModel, Label
 from .feature_sets import feature_set, is_fresh
-from .judging import Budget, Judgement, consensus, guided, read_budget
-from .meaning import THRESHOLD, Meaning
 from .model_files import ModelFolder, read_model, stale
-from .pictures import Decoded, Pictures
-from .pool import Encoded
-from .ranking import Effort, Failed, Features, ImageInput, Method, Ranking, Result, Stored, check_request
-from .trainer import Trainer
+from .models import Trainer
+from .records import Effort, Failed, Features, ImageInput, Method, Ranking, Result, Stored, check_request
+from .scoring import category_model
+from .scoring.background import background
+from .scoring.category_model import CategoryModel, Label
+from .scoring.judging import Budget, Judgement, consensus, guided, read_budget
+from .scoring.meaning import THRESHOLD, Meaning
+from .vectors.pictures import Decoded, Pictures
+from .vectors.pool import Encoded
 
 LOADED_MODELS = 64
 CHEAP_LIST = 250

@@ -1,7 +1,7 @@
 """The search engines. To add one, subclass `Engine` and list it here."""
 
 from ...errors import InvalidInputError
-from ..api import Client
+from .api import Client
 from .base import Engine
 from .commons import Commons
 from .duckduckgo import DuckDuckGo

@@ -6,9 +6,9 @@ from typing import ClassVar, TypeVar
 
 import msgspec
 
-from ..api import Client, Quota, ServiceError, parse
+from ..lists.sources import Source
 from ..records import Provenance, Term, plain_text
-from ..sources import Source
+from .api import Client, Quota, ServiceError, parse
 
 T = TypeVar("T")
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import msgspec
 
-from .. import wikimedia
-from ..api import Client, ServiceError
+from ..lists.sources import Source
 from ..records import Term, plain_text
-from ..sources import Source
+from . import wikimedia
+from .api import Client, ServiceError
 from .base import Cursor, Engine, Results, hit, one_list, plain_words
 
 PAGE_SIZE = 50  # one request makes no more thumbnails than this

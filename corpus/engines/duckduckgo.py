@@ -10,8 +10,8 @@ from importlib.util import find_spec
 import msgspec
 
 from ...errors import InvalidInputError
-from ..api import Client, Quota, ServiceError, parse
 from ..records import Term, base_language
+from .api import Client, Quota, ServiceError, parse
 from .base import Cursor, Engine, Results, after, hit, one_list, page_number, parse_each, plain_words
 
 _REGULAR = ("de", "fr", "es", "it", "pt", "nl", "pl", "ru", "tr", "no", "fi", "hu", "ro")

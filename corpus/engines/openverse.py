@@ -5,9 +5,9 @@ import time
 
 import msgspec
 
-from ..api import Client, Quota, Reply
+from ..lists.sources import Source
 from ..records import Term
-from ..sources import Source
+from .api import Client, Quota, Reply
 from .base import Cursor, Engine, Results, after, hit, one_list, page_number, plain_words
 
 DEPTH = 240

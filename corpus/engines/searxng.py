@@ -7,9 +7,9 @@ import msgspec
 
 from ...errors import InvalidInputError
 from ...features import IMAGE_SUFFIXES
-from ..api import Client, Quota, Reply, ServiceError
+from ..lists.sources import Source
 from ..records import Term, base_language, plain_text
-from ..sources import Source
+from .api import Client, Quota, Reply, ServiceError
 from .base import Cursor, Engine, Results, after, hit, page_number, parse_each, plain_words
 
 _ICON_SETS = {"lucide", "devicons", "material icons", "svgrepo", "selfhst icons", "uxwing"}

@@ -3,8 +3,8 @@
 import msgspec
 
 from ...errors import InvalidInputError
-from ..api import Client, Quota, Reply, ServiceError
 from ..records import Term, base_language, plain_text
+from .api import Client, Quota, Reply, ServiceError
 from .base import Cursor, Engine, Results, after, hit, one_list, page_number, parse_each, plain_words
 
 LAST_PAGE = 100

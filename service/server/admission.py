@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
-from ..ranking import CancelledCallError
+from ..records import CancelledCallError
 from ..settings import ServeSettings
 from .status import OverloadedError, StoppingError, TooLargeError
 

@@ -15,10 +15,11 @@ from ...errors import InvalidInputError
 from ..reranker import Reranker
 from ..settings import ServeSettings
 from .core import Core
-from .grpc_front import GrpcFront
-from .http_front import HttpFront
+from .grpc.front import GrpcFront
+from .http.front import HttpFront
 from .listening import address_of, tls_of
 from .telemetry import event
+from .web.routes import routes as page
 
 FLUSH_SECONDS = 1.0  # after the drain, for the last replies to leave
 
@@ -41,7 +42,7 @@ async def open_server(reranker: Reranker, settings: ServeSettings, crawling: Cra
     async with AsyncExitStack() as stack:
         core = Core(reranker, settings, crawling)
         stack.push_async_callback(core.close)
-        grpc_front, http_front, target, url = GrpcFront(core), HttpFront(core, FLUSH_SECONDS), "", ""
+        grpc_front, http_front, target, url = GrpcFront(core), HttpFront(core, page, FLUSH_SECONDS), "", ""
         if http_address:
             stack.push_async_callback(http_front.stop)
             url = f"{'https' if tls else 'http'}://{await http_front.start(http_address, tls)}"

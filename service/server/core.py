@@ -10,22 +10,22 @@ from typing import cast
 
 import msgspec
 
-from ...corpus.download import Downloader
-from ...corpus.limits import LocalLimits
-from ...corpus.plan import CrawlRequest, checked_words
+from ...corpus.crawl.plan import CrawlRequest, checked_words
+from ...corpus.download.downloader import Downloader
+from ...corpus.download.limits import LocalLimits
 from ...corpus.records import Sense, Version
 from ...corpus.settings import CrawlSettings, DownloadSettings
 from ...corpus.store import Store
 from ...errors import BagrankError
 from ...features.decode import MAX_BYTES, MAX_PIXELS
 from ...proto import MAX_MESSAGE_BYTES
-from ..fetching import fetch_urls
+from ..catalogue import Catalogue
 from ..learn import Learned, Learner
-from ..ranking import MAX_IMAGES, MAX_QUERY_LENGTH, Effort, ImageInput, Ranking, Url, check_request
+from ..records import MAX_IMAGES, MAX_QUERY_LENGTH, Effort, ImageInput, Ranking, Url, check_request
 from ..reranker import Reranker
 from ..settings import ServeSettings
+from ..vectors.fetching import fetch_urls
 from .admission import Admission, Call
-from .catalogue import Catalogue
 from .jobs import Job, Jobs
 from .parts import Box, Found, Part, PartFinder
 from .status import UnauthenticatedError

@@ -8,7 +8,7 @@ from typing import Any, Generic, Protocol, TypeVar
 import msgspec
 
 from ...corpus.records import normalise
-from ..ranking import CancelledCallError
+from ..records import CancelledCallError
 from .status import OverloadedError, StoppingError
 from .telemetry import event
 

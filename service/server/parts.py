@@ -11,12 +11,12 @@ from ...corpus.records import Version
 from ...corpus.store import Store
 from ...errors import NotFoundError
 from ...features.decode import UnreadableImageError
-from ..ranking import CancelledCallError, Failed, ImageInput, Stored
+from ..records import CancelledCallError, Failed, ImageInput, Stored
 from ..reranker import Reranker
 from .jobs import Report
 
 if TYPE_CHECKING:
-    from ..detectors import Detectors, RoundReport
+    from ..parts.detectors import Detectors, RoundReport
 
 Box = tuple[float, float, float, float]
 
@@ -77,7 +77,7 @@ class PartFinder:
         return in_parallel(find_in, images)
 
     def train(self, name: str, keyword: str, boxes: Mapping[str, Sequence[Box]], report: Report) -> Version:
-        from ..detectors import Job
+        from ..parts.detectors import Job
 
         def on_round(finished: "RoundReport") -> None:
             stage = f"Round {finished.number}" if finished.number else "Your boxes"
@@ -93,6 +93,6 @@ class PartFinder:
 
     @cached_property
     def _detectors(self) -> "Detectors":
-        from ..detectors import Detectors
+        from ..parts.detectors import Detectors
 
         return Detectors(self._store, self._reranker.encoders, self._reranker)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from grpc import StatusCode
 
 from ...errors import BagrankError, InvalidInputError, NotFoundError
-from ..ranking import CancelledCallError
+from ..records import CancelledCallError
 
 MAX_DETAIL_BYTES = 2000  # gRPC drops a status over 8 KiB, and escapes may triple it
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import msgspec
 
-from bagrank.corpus.maintenance import backup
-from bagrank.corpus.plan import CrawlRequest
+from bagrank.corpus.crawl.plan import CrawlRequest
 from bagrank.corpus.settings import CrawlSettings
+from bagrank.corpus.storage.maintenance import backup
 from bagrank.corpus.store import Store
 from bagrank.features.encoders import Encoders
 from bagrank.service.learn import Learner

@@ -5,13 +5,13 @@ import shutil
 import pytest
 from PIL import Image
 
-from bagrank.corpus.crawl import Crawler, CrawlError
-from bagrank.corpus.fetcher import Fetcher
-from bagrank.corpus.importing import import_pages, pages_of
-from bagrank.corpus.maintenance import check
-from bagrank.corpus.plan import CrawlRequest
+from bagrank.corpus.crawl.crawler import Crawler, CrawlError
+from bagrank.corpus.crawl.importing import import_pages, pages_of
+from bagrank.corpus.crawl.plan import CrawlRequest
+from bagrank.corpus.download.fetcher import Fetcher
 from bagrank.corpus.records import Term, content_id
 from bagrank.corpus.settings import CrawlSettings, IngestSettings
+from bagrank.corpus.storage.maintenance import check
 from bagrank.corpus.store import Store
 from bagrank.errors import InvalidInputError
 from tests.corpus.standins import BROKEN, Standins, answer, picture

@@ -12,9 +12,9 @@ from aiohttp.abc import AbstractResolver
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bagrank.corpus.download import Downloader, DownloadError, opts_out, user_agent
-from bagrank.corpus.guard import Guard, is_public
-from bagrank.corpus.limits import retry_after
+from bagrank.corpus.download.downloader import Downloader, DownloadError, opts_out, user_agent
+from bagrank.corpus.download.guard import Guard, is_public
+from bagrank.corpus.download.limits import retry_after
 from bagrank.corpus.settings import DownloadSettings
 from tests.corpus.standins import Server, answer, drip
 
@@ -190,7 +190,7 @@ async def test_the_url_is_sent_as_written_with_our_name(server):
 
 
 async def test_a_host_that_only_asks_for_pauses_is_given_up(server, monkeypatch):
-    monkeypatch.setattr("bagrank.corpus.download.PATIENCE", 1.5)
+    monkeypatch.setattr("bagrank.corpus.download.downloader.PATIENCE", 1.5)
     urls = [server.add(f"/busy/{number}", answer(429, Retry_After="1")) for number in range(30)]
     assert await fetch_all(urls, host_connections=1) == ["rate_limited"] * 30
     assert len(server.log) <= 3

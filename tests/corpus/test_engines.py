@@ -7,15 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bagrank.corpus import api, wikimedia
-from bagrank.corpus.api import Client, Ledger, Quota, Reply, ServiceError
-from bagrank.corpus.engines import ENGINES, make_engine
+from bagrank.corpus.crawl.plan import CrawlRequest, make_plan
+from bagrank.corpus.engines import ENGINES, api, make_engine, wikimedia
+from bagrank.corpus.engines.api import Client, Ledger, Quota, Reply, ServiceError
 from bagrank.corpus.engines.base import plain_words
-from bagrank.corpus.plan import CrawlRequest, make_plan
+from bagrank.corpus.engines.translate import Translator
 from bagrank.corpus.records import Term
 from bagrank.corpus.settings import CrawlSettings
 from bagrank.corpus.store import Store
-from bagrank.corpus.translate import Translator
 from bagrank.errors import InvalidInputError
 from tests.corpus.standins import OPENVERSE_SECRET, OPENVERSE_TOKEN, SERPAPI_KEY, Standins, answer
 

@@ -1,11 +1,11 @@
 import lzma
 from pathlib import Path
 
-from bagrank.corpus.maintenance import check
 from bagrank.corpus.records import content_id
+from bagrank.corpus.storage.maintenance import check
 from bagrank.corpus.store import Store
 from bagrank.features.encoders import Encoders
-from bagrank.service.ranking import Stored
+from bagrank.service.records import Stored
 from bagrank.service.reranker import Reranker
 
 

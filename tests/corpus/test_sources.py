@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bagrank.corpus.lists import read_images, read_keywords
-from bagrank.corpus.sources import expand
+from bagrank.corpus.lists.readers import read_images, read_keywords
+from bagrank.corpus.lists.sources import expand
 from bagrank.errors import InvalidInputError
 from tests.corpus.standins import picture
 

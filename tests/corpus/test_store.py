@@ -13,9 +13,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bagrank.corpus import database, layout
-from bagrank.corpus.maintenance import backup, check
 from bagrank.corpus.records import Bag, NewImage, Provenance, StoredImage, Term, content_id, normalise
+from bagrank.corpus.storage import database, layout
+from bagrank.corpus.storage.maintenance import backup, check
 from bagrank.corpus.store import Store, StoreError
 from bagrank.errors import InvalidInputError, NotFoundError
 

@@ -9,7 +9,7 @@ from bagrank.corpus.settings import CrawlSettings
 from bagrank.corpus.store import Store
 from bagrank.features.encoders import Encoders
 from bagrank.service.client import Client
-from bagrank.service.datasets import import_images
+from bagrank.service.datasets.transfer import import_images
 from bagrank.service.server.app import server_in_thread
 from bagrank.service.settings import ServeSettings
 from tests.corpus.standins import Standins

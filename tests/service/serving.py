@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from bagrank.service.ranking import CancelledCallError
+from bagrank.service.records import CancelledCallError
 from bagrank.service.reranker import Reranker
 
 SIDE = 160

@@ -8,7 +8,7 @@ from PIL import ExifTags, Image
 from bagrank.errors import InvalidInputError, NotFoundError
 from bagrank.service import client_messages
 from bagrank.service.client import AsyncClient, Client, ServerError, Stored
-from bagrank.service.ranking import Failed
+from bagrank.service.records import Failed
 from tests.service.serving import cat, fetch, noisy_page, other
 
 

@@ -7,14 +7,14 @@ import socket
 
 import pytest
 
-from bagrank.corpus.fetcher import Fetcher
-from bagrank.corpus.importing import import_pages, pages_of
-from bagrank.corpus.maintenance import check
+from bagrank.corpus.crawl.importing import import_pages, pages_of
+from bagrank.corpus.download.fetcher import Fetcher
 from bagrank.corpus.settings import IngestSettings
+from bagrank.corpus.storage.maintenance import check
 from bagrank.corpus.store import Store
 from bagrank.errors import BagrankError
 from bagrank.features.encoders import Encoders
-from bagrank.service.ranking import Stored
+from bagrank.service.records import Stored
 from bagrank.service.reranker import Reranker
 from tests.corpus.standins import Standins, picture
 
@@ -22,8 +22,8 @@ ray = pytest.importorskip("ray")
 
 from ray.cluster_utils import Cluster  # noqa: E402
 
-from bagrank.service.cluster import RayWorkers, connected, private_cluster  # noqa: E402
-from bagrank.service.cluster_training import train_all  # noqa: E402
+from bagrank.service.cluster.ingest import RayWorkers, connected, private_cluster  # noqa: E402
+from bagrank.service.cluster.train import train_all  # noqa: E402
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from bagrank.detector.settings import TrainingOptions
 from bagrank.errors import InvalidInputError, NotFoundError
 from bagrank.features.decode import UnreadableImageError
 from bagrank.features.encoders import Encoders
-from bagrank.service.detectors import Detectors, Job
+from bagrank.service.parts.detectors import Detectors, Job
 from tests.detector.scenes import scenes, write_coco
 
 QUICK = TrainingOptions(method="wavelet", rounds=1)

@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 from bagrank.corpus.records import Term, content_id
 from bagrank.corpus.store import Store
 from bagrank.errors import InvalidInputError
-from bagrank.service import category_model
-from bagrank.service.datasets import import_images
-from bagrank.service.judging import Judgement, read_budget
-from bagrank.service.meaning import Meaning
+from bagrank.service.datasets.transfer import import_images
 from bagrank.service.model_files import ModelFolder, export_model
-from bagrank.service.ranking import CancelledCallError, Failed, Stored
+from bagrank.service.records import CancelledCallError, Failed, Stored
 from bagrank.service.reranker import Reranker
-from bagrank.service.training import SHORT_PAGE, merge_short_pages
+from bagrank.service.scoring import category_model
+from bagrank.service.scoring.judging import Judgement, read_budget
+from bagrank.service.scoring.meaning import Meaning
+from bagrank.service.scoring.training import SHORT_PAGE, merge_short_pages
 from tests.service.serving import cat, crop, other
 
 CATS = [cat(seed) for seed in range(100, 104)]

@@ -16,8 +16,8 @@ from pathlib import Path
 
 import pytest
 
-from bagrank.corpus.maintenance import check
 from bagrank.corpus.records import NewImage, content_id
+from bagrank.corpus.storage.maintenance import check
 from bagrank.corpus.store import Store
 from bagrank.errors import BagrankError
 from bagrank.service.client import Client

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from bagrank.corpus import layout
+from bagrank.corpus.storage import layout
 from bagrank.corpus.store import Store
 from tests.corpus.standins import picture
 

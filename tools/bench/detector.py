@@ -20,7 +20,7 @@ import numpy as np
 import typer
 from threadpoolctl import threadpool_limits
 
-from ...corpus.sources import image_files
+from ...corpus.lists.sources import image_files
 from ...detector.export import CocoWriter
 from ...detector.labels import read_labels
 from ...detector.photo import Example, Photo, Shape
@@ -28,7 +28,7 @@ from ...detector.scoring import Curve
 from ...detector.settings import TrainingOptions
 from ...detector.training import Recipe
 from ...features.encoders import Encoders
-from ..detector_experiment import Study
+from ..evaluation.detector_study import Study
 
 T = TypeVar("T")
 Figures = dict[str, float]
@@ -58,7 +58,7 @@ class Bench:
             "train": [{"path": str(image.path), "boxes": image.boxes.tolist()} for image in drawn],
             "test": [str(image.path) for image in test],
         }
-        command = [self.dlib_python, "-P", Path(__file__).parents[1] / "detector_dlib.py"]
+        command = [self.dlib_python, "-P", Path(__file__).with_name("dlib_peer.py")]
         reply = json.loads(
             subprocess.run(command, input=json.dumps(job), text=True, stdout=subprocess.PIPE, check=True).stdout
         )

@@ -23,12 +23,12 @@ from msgspec.structs import replace
 from PIL import Image
 
 from ...corpus.images import prepare
+from ...corpus.lists.sources import image_files
 from ...corpus.records import Bag, NewImage, Provenance, content_id
-from ...corpus.sources import image_files
 from ...corpus.store import Store, vector_bytes
 from ...features.encoders import Encoders
 from ...service.client import Client
-from ...service.pictures import Pictures
+from ...service.vectors.pictures import Pictures
 from ..cli.common import print_table
 from .processes import BAGRANK, Server, faster_dtype, peer, resident_megabytes, seconds_of, server
 

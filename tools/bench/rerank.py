@@ -16,16 +16,16 @@ import numpy as np
 import typer
 from PIL import Image
 
-from ...corpus.sources import image_files
+from ...corpus.lists.sources import image_files
 from ...corpus.store import Store
 from ...features.decode import decode
 from ...features.encoders import Encoders
 from ...mil.metrics import average_precision
 from ...service.client import Client
-from ...service.datasets import import_images
-from ...service.meaning import prompt
-from ...service.ranking import Ranking
+from ...service.datasets.transfer import import_images
+from ...service.records import Ranking
 from ...service.reranker import Reranker
+from ...service.scoring.meaning import prompt
 from ...service.server.app import local_server
 from ..cli.common import print_table, stdout
 from ..evaluation.labelled_lists import LabelledList, read_lists

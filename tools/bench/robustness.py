@@ -14,12 +14,12 @@ import numpy as np
 import typer
 
 from ...corpus.images import prepare
+from ...corpus.lists.sources import image_files
 from ...corpus.records import Bag, Provenance
-from ...corpus.sources import image_files
 from ...corpus.store import Store
 from ...features.encoders import Encoders
 from ...mil.metrics import average_precision
-from ...service.datasets import import_images
+from ...service.datasets.transfer import import_images
 from ...service.reranker import Reranker
 from ..cli.common import print_table
 from ..evaluation.caltech import evaluate_caltech

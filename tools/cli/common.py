@@ -42,6 +42,9 @@ DeviceOption = Annotated[
     Literal["cpu", "cuda"] | None,
     typer.Option(callback=_use_device, help="Where the encoders run. `cuda` needs the extra `torch`."),
 ]
+RayOption = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Work on the Ray cluster at HOST:PORT, or on a `local` one.")
+]
 HtmlOption = Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Also write a self-contained page.")]
 
 # No markup: keywords, titles and paths are shown as they are.

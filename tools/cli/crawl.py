@@ -12,12 +12,13 @@ from rich.console import Console
 
 from ...corpus.settings import CrawlSettings
 from ...errors import BagrankError, InvalidInputError
-from ...service.ranking import Stored
+from ...service.records import Stored
 from ...settings import load
 from .common import (
     AllowHostOption,
     HtmlOption,
     JsonOption,
+    RayOption,
     StoreOption,
     open_store,
     print_json,
@@ -26,14 +27,14 @@ from .common import (
     stdout,
     tune_for_downloads,
 )
-from .datasets import EncodeOption, KeepOption, MaxSideOption, NegativeOption, RayOption, summary
+from .datasets import EncodeOption, KeepOption, MaxSideOption, NegativeOption, summary
 from .rank import local_reranker, report_ranking, warn_if_unguided
 
 if TYPE_CHECKING:
-    from ...corpus.crawl import CrawlReport, Estimate
-    from ...corpus.ingest import Page
-    from ...corpus.plan import CrawlRequest, Plan
-    from ...service.datasets import FailedCrawl
+    from ...corpus.crawl.crawler import CrawlReport, Estimate
+    from ...corpus.crawl.ingest import Page
+    from ...corpus.crawl.plan import CrawlRequest, Plan
+    from ...service.datasets.transfer import FailedCrawl
     from ...service.learn import Learned
 
 app = typer.Typer()
@@ -131,8 +132,8 @@ def crawl(
     tune_for_downloads()
     import asyncio
 
-    from ...corpus.lists import read_keywords
-    from ...service.datasets import FailedCrawl, crawl_keywords, preview_keywords
+    from ...corpus.lists.readers import read_keywords
+    from ...service.datasets.transfer import FailedCrawl, crawl_keywords, preview_keywords
 
     settings = load(CrawlSettings, allow_hosts=allow_host, max_side=max_side, keep=keep)
     options = {"sense": sense, "keyword_language": keyword_language, "pages": pages, "limit": limit}
@@ -162,7 +163,7 @@ def _requests(
     terms: list[str] | None,
     **more: Any,
 ) -> list["CrawlRequest"]:
-    from ...corpus.plan import CrawlRequest, check_request, parse_term
+    from ...corpus.crawl.plan import CrawlRequest, check_request, parse_term
     from ...corpus.records import distinct
 
     keywords = distinct(keywords)
@@ -225,7 +226,7 @@ class _Printer:
         stderr.print("Searching for " + ", ".join(f"{term.text} ({term.language})" for term in plan.terms))
 
     def finished(self, outcome: "CrawlReport | FailedCrawl") -> None:
-        from ...corpus.crawl import CrawlReport
+        from ...corpus.crawl.crawler import CrawlReport
 
         if isinstance(outcome, CrawlReport):
             self._warn(outcome)

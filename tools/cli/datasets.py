@@ -10,6 +10,7 @@ from ...settings import load
 from .common import (
     AllowHostOption,
     JsonOption,
+    RayOption,
     StoreOption,
     open_store,
     print_json,
@@ -19,7 +20,7 @@ from .common import (
 )
 
 if TYPE_CHECKING:
-    from ...corpus.ingest import Tally
+    from ...corpus.crawl.ingest import Tally
 
 app = typer.Typer()
 
@@ -30,9 +31,6 @@ MaxSideOption = Annotated[
 EncodeOption = Annotated[bool, typer.Option("--encode", help="Encode each image as it arrives, and not in `train`.")]
 KeepOption = Annotated[
     Literal["images", "vectors"] | None, typer.Option(help="With `vectors`, encode each image and drop its bytes.")
-]
-RayOption = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Work on the Ray cluster at HOST:PORT, or on a `local` one.")
 ]
 
 
@@ -53,7 +51,7 @@ def import_images(
     tune_for_downloads()
     import asyncio
 
-    from ...service import datasets
+    from ...service.datasets import transfer as datasets
 
     settings = load(IngestSettings, allow_hosts=allow_host, max_side=max_side, keep=keep)
     with progress_bars() as progress:
@@ -82,7 +80,7 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write a keyword's best images, with their scores, sources, authors and licences."""
-    from ...service import datasets
+    from ...service.datasets import transfer as datasets
     from .rank import local_reranker
 
     options = {"min_score": min_score, "top": top, "licences": licence or (), "layout": layout}

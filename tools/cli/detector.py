@@ -27,7 +27,7 @@ from .common import (
 if TYPE_CHECKING:
     from ...corpus.records import Version
     from ...progress import Progress
-    from ...service.detectors import Detectors, Job, RoundReport
+    from ...service.parts.detectors import Detectors, Job, RoundReport
 
 app = typer.Typer()
 detector = typer.Typer(no_args_is_help=True, help="Train and run detectors of a part, such as an eye or a wheel.")
@@ -51,7 +51,7 @@ Montages = Annotated[Path | None, typer.Option(metavar="DIR", help="Where the mo
 
 def _detectors(store: Path | None) -> "Detectors":
     from ...features.encoders import Encoders
-    from ...service.detectors import Detectors
+    from ...service.parts.detectors import Detectors
 
     return Detectors(open_store(store), Encoders())
 
@@ -68,7 +68,7 @@ def _remove_rounds(folder: Path) -> None:
 
 
 def _job(name: str, options: TrainingOptions, folder: Path, written: list[str], progress: "Progress") -> "Job":
-    from ...service.detectors import Job
+    from ...service.parts.detectors import Job
 
     def on_round(report: "RoundReport") -> None:
         if not report.number:
@@ -138,7 +138,7 @@ def train(
 
 def kept_parts(choices: Sequence[str], keyword: str, count: int) -> list[tuple[str, int]]:
     """The names and numbers in texts such as `1=front wheel, 3`, `2 4` or `all`."""
-    from ...corpus.layout import checked_name, name_key
+    from ...corpus.storage.layout import checked_name, name_key
 
     kept: dict[bytes, tuple[str, int]] = {}
     known = {str(number): [number] for number in range(1, count + 1)}
@@ -222,7 +222,7 @@ def detect(
     from functools import partial
 
     from ...detector.export import CocoWriter, YoloWriter
-    from ..detector_batch import detect_all
+    from .detector_batch import detect_all
 
     detectors = _detectors(store)
     detectors.load(name)
@@ -275,7 +275,7 @@ def experiment(
 ) -> None:
     """Repeat the paper's study: hide most labels, and measure what self-training wins back."""
     from ...features.encoders import Encoders
-    from .. import detector_experiment as study
+    from ..evaluation import detector_study as study
 
     words = [re.findall(r"[^\s,;]+", text.lower()) for text in (sizes, metrics)]
     try:

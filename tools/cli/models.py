@@ -29,7 +29,7 @@ def feedback(
     as_json: JsonOption = False,
 ) -> None:
     """Mark images as right or wrong, and make a new model version with them."""
-    from ...corpus.sources import expand
+    from ...corpus.lists.sources import expand
 
     good, bad, rest = (fetch(expand(images or []), allow_host) for images in (right, wrong, others))
     print_versions([local_reranker(store).feedback(keyword, good, bad, others=rest, language=language)], as_json)

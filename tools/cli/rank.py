@@ -9,13 +9,14 @@ import typer
 from msgspec.structs import asdict
 
 from ...errors import BagrankError, InvalidInputError
-from ...service.ranking import Effort, Features, ImageInput, Ranking, Url
+from ...service.records import Effort, Features, ImageInput, Ranking, Url
 from ...settings import load
 from .common import (
     AllowHostOption,
     DeviceOption,
     HtmlOption,
     JsonOption,
+    RayOption,
     StoreOption,
     open_store,
     print_json,
@@ -24,11 +25,10 @@ from .common import (
     stdout,
     store_path,
 )
-from .datasets import RayOption
 
 if TYPE_CHECKING:
+    from ...corpus.lists.sources import Source
     from ...corpus.records import Provenance, Version
-    from ...corpus.sources import Source
     from ...service.reranker import Reranker
 
 app = typer.Typer()
@@ -56,7 +56,7 @@ def train(
     trained = []
     with progress_bars() as progress:
         if ray:
-            from ...service.cluster_training import train_all
+            from ...service.cluster.train import train_all
 
             outcomes = train_all(opened, names, ray, features, progress)
         else:
@@ -96,7 +96,7 @@ def rerank(
     as_json: JsonOption = False,
 ) -> None:
     """Order images by how surely they show the query."""
-    from ...corpus.sources import expand
+    from ...corpus.lists.sources import expand
 
     sources = expand(images)
     server_downloads = server and not allow_host and not html
@@ -127,9 +127,9 @@ def fetch(sources: Sequence["Source"], allow_hosts: list[str] | None) -> list[Im
         return [image for image in images if isinstance(image, Path)]
     import asyncio
 
-    from ...corpus.download import Downloader
+    from ...corpus.download.downloader import Downloader
     from ...corpus.settings import DownloadSettings
-    from ...service.fetching import fetch_urls
+    from ...service.vectors.fetching import fetch_urls
 
     async def download() -> list[ImageInput]:
         async with Downloader(load(DownloadSettings, allow_hosts=allow_hosts)) as downloader:
@@ -160,7 +160,7 @@ def report_ranking(
             line = f"{result.score:.3f}  {provenances[result.index].source}"
             print(_printable(f"{line}  ({remark})" if remark else line))
     if html:
-        from ..gallery import Picture, write_gallery
+        from .gallery import Picture, write_gallery
 
         write_gallery(html, ranking, list(map(Picture, provenances, readers)), top)
         stderr.print(f"Wrote {html}")
@@ -193,6 +193,6 @@ def _printable(line: str) -> str:
 
 
 def _read(image: ImageInput) -> bytes:
-    from ...service.pictures import read_image
+    from ...service.vectors.pictures import read_image
 
     return read_image(image, None)

@@ -81,7 +81,7 @@ def delete(keyword: str, store: StoreOption = None, as_json: JsonOption = False)
 @app.command()
 def check(store: StoreOption = None, as_json: JsonOption = False) -> None:
     """Verify every checksum, count and reference in the store."""
-    from ...corpus import maintenance
+    from ...corpus.storage import maintenance
 
     report = maintenance.check(_existing(store))
     if as_json:
@@ -103,7 +103,7 @@ def backup(
     as_json: JsonOption = False,
 ) -> None:
     """Write a compact copy of the store, also while it is in use."""
-    from ...corpus import maintenance
+    from ...corpus.storage import maintenance
 
     size = maintenance.backup(_existing(store), dest)
     if as_json:

@@ -7,17 +7,17 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from ...corpus.lists.sources import printable
 from ...corpus.records import content_id
-from ...corpus.sources import printable
 from ...corpus.store import Store
 from ...errors import InvalidInputError, NotFoundError
 from ...features.signature import DuplicateIndex
 from ...mil.metrics import average_precision, equal_error_rate, roc_auc
 from ...progress import Progress, silent
-from ...service import category_model
 from ...service.feature_sets import feature_set
-from ...service.ranking import Effort, Failed
+from ...service.records import Effort, Failed
 from ...service.reranker import Reranker
+from ...service.scoring import category_model
 from .layout import CategoryFolders, images_in
 from .report import Judged, Report, Table, curves, percent, worst_mistakes
 from .scoring import contents, scores_in_order

@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
-from ...corpus.lists import is_json, json_rows, read_text, table_rows
+from ...corpus.lists.readers import is_json, json_rows, read_text, table_rows
 from ...corpus.store import Store
 from ...errors import InvalidInputError, NotFoundError
-from ...service.ranking import check_request
+from ...service.records import check_request
 
 _IMAGE_COLUMNS = ("images", "image", "imagepath", "filepath", "filename", "path", "file", "source")
 _LABEL_COLUMNS = ("relevant", "relevance", "labels", "label")

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from ...corpus.lists.sources import image_files
 from ...corpus.records import normalise
-from ...corpus.sources import image_files
 from ...errors import InvalidInputError, NotFoundError
 
 _BACKGROUND_NAMES = ("background google", "background", "clutter", "negatives", "negative")

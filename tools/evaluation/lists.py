@@ -9,9 +9,9 @@ import numpy as np
 
 from ...mil.metrics import average_precision, ndcg, precision_at, precision_at_recall
 from ...progress import Progress, silent
-from ...service.meaning import prompt
-from ...service.ranking import Effort, Method
+from ...service.records import Effort, Method
 from ...service.reranker import Reranker
+from ...service.scoring.meaning import prompt
 from .labelled_lists import LabelledList
 from .report import Judged, Report, Table, curves, percent, worst_mistakes
 from .scoring import contents, scores_in_order, vectors_of

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from ...corpus.importing import pages_of
+from ...corpus.crawl.importing import pages_of
 from ...errors import InvalidInputError, NotFoundError
 from ...mil.estimators import SingleInstanceSVM
 from ...mil.kernels import KernelFunction
@@ -16,10 +16,10 @@ from ...mil.metrics import equal_error_rate
 from ...mil.smil import Options, fit_smil
 from ...progress import Progress, silent
 from ...service.feature_sets import feature_set
-from ...service.meaning import Meaning
-from ...service.ranking import Features
+from ...service.records import Features
 from ...service.reranker import Reranker
-from ...service.training import fit_model, guided_lesson
+from ...service.scoring.meaning import Meaning
+from ...service.scoring.training import fit_model, guided_lesson
 from .layout import CategoryFolders, images_in, subfolders
 from .report import Plot, Report, Table, percent
 from .scoring import vectors_of

@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple
 import jinja2
 import numpy as np
 
-from ...corpus.sources import printable
+from ...corpus.lists.sources import printable
 from ...mil.metrics import precision_recall_curve, roc_curve
-from ..gallery import thumbnail
+from ..cli.gallery import thumbnail
 
 MISTAKES = 6
 MOST_IN_LEGEND = 12

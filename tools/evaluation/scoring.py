@@ -8,7 +8,7 @@ import numpy as np
 from ...errors import InvalidInputError
 from ...features.encoders import ImageEncoder
 from ...progress import Progress
-from ...service.ranking import Failed, Ranking
+from ...service.records import Failed, Ranking
 from ...service.reranker import Reranker
 
 

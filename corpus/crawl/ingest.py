@@ -1,0 +1,207 @@
+"""The one writer: takes pages of sources, has workers fetch them, and commits images as they come and bags in order."""
+
+import asyncio
+import os
+import re
+from collections import Counter
+from collections.abc import AsyncIterable, Callable, Coroutine
+from typing import Any
+
+import msgspec
+
+from ...errors import InvalidInputError
+from ...progress import Progress, silent
+from ..download.fetcher import Failure, Workers
+from ..lists.sources import Source
+from ..records import Bag, NewImage, plain_text
+from ..store import Store
+from .bagging import Bagger
+
+_TRACKING = re.compile(r"(?<=[?&])utm_\w+=[^&]*&?")
+
+Outcome = str | Failure
+"""An image's id, or why there is none."""
+
+
+class Page(msgspec.Struct, frozen=True):
+    """What becomes one bag. A page that was `cut` from a long list takes only images that no bag has yet."""
+
+    engine: str
+    language: str
+    term: str
+    number: int
+    sources: list[Source]
+    cut: bool = False
+
+
+class Tally(msgspec.Struct):
+    """How each source ended. A duplicate was in the category already, maybe resized; `failed` counts by reason."""
+
+    stored: int = 0
+    duplicates: int = 0
+    failed: dict[str, int] = {}
+    examples: dict[str, str] = {}
+
+    def fail(self, reason: str, example: str) -> None:
+        self.failed[reason] = self.failed.get(reason, 0) + 1
+        self.examples.setdefault(reason, example)
+
+    def reasons(self) -> str:
+        """An indented line for each reason, the commonest first."""
+        counts = Counter(self.failed).most_common()
+        return "".join(f"\n  {count} {reason}, such as {self.examples[reason]}" for reason, count in counts)
+
+
+def check_role(store: Store, keyword: str, negative: bool) -> None:
+    """Negatives and a keyword's own images must not end up in one category."""
+    category = store.find(keyword)
+    if category and category.bags and category.negative != negative:
+        role = "negatives" if category.negative else "a keyword's own images"
+        remedy = "add to it with `crawl --negative` or `import --negative`" if category.negative else "drop --negative"
+        raise InvalidInputError(f"{category.keyword!r} holds {role}. Use another name, or {remedy}.")
+
+
+async def together(*jobs: Coroutine[Any, Any, Any]) -> list[Any]:
+    """Like `asyncio.gather`, but the first failure stops the other jobs before it is raised."""
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+class Ingest:
+    """One run for one category. The result depends on the pages' order, never on which download ends first.
+
+    `on_stored` is called in a thread with the ids of new images, while the others are still downloading.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        keyword: str,
+        workers: Workers,
+        tally: Tally,
+        progress: Progress = silent,
+        on_stored: Callable[[list[str]], object] | None = None,
+    ) -> None:
+        self._store = store
+        self._keyword = keyword
+        self._workers = workers
+        # Kept apart, so that a later run can fetch bytes that were dropped.
+        self._resume_prefix = "source:" if workers.keeps_bytes else "vectors:"
+        self._progress = progress
+        self._on_stored = on_stored
+        self._tally = tally
+        self._counts = Counter[str]()
+        self._window = asyncio.Semaphore(workers.capacity)
+        self._outcomes: dict[str, asyncio.Future[Outcome]] = {}  # of the sources under way
+        self._fetching: set[asyncio.Task[None]] = set()
+        self._arrived = asyncio.Queue[tuple[str, NewImage | Failure | Exception] | None]()
+        self._pages = asyncio.Queue[tuple[Page, list[Outcome | asyncio.Future[Outcome]]] | None]()
+        self._stored = asyncio.Queue[str | None]()
+
+    async def run(self, pages: AsyncIterable[Page]) -> None:
+        try:
+            await together(self._start(pages), self._write_images(), self._write_bags(), self._announce())
+        finally:
+            for task in self._fetching:
+                task.cancel()
+
+    async def _start(self, pages: AsyncIterable[Page]) -> None:
+        async for page in pages:
+            self._counts["all"] += len(page.sources)
+            self._pages.put_nowait((page, [await self._begin(source) for source in page.sources]))
+        self._pages.put_nowait(None)
+
+    async def _begin(self, source: Source) -> Outcome | asyncio.Future[Outcome]:
+        key = self._resume_prefix + _identity(source)
+        known = self._outcomes.get(key) or self._store.state(key, Outcome, self._keyword)  # pyright: ignore[reportArgumentType]
+        if known is not None:
+            self._advance(1)
+            return known
+        await self._window.acquire()
+        outcome = self._outcomes[key] = asyncio.get_running_loop().create_future()
+        task = asyncio.create_task(self._fetch(key, source))
+        self._fetching.add(task)
+        task.add_done_callback(self._fetching.discard)
+        return outcome
+
+    async def _fetch(self, key: str, source: Source) -> None:
+        try:
+            self._arrived.put_nowait((key, await self._workers.get(source)))
+        except Exception as error:  # the writer raises it, which stops the run
+            self._arrived.put_nowait((key, error))
+
+    async def _write_images(self) -> None:
+        """Whatever arrives during one commit goes into the next."""
+        while batch := await _take_all(self._arrived):
+            images, outcomes, lasting = [], {}, {}
+            for key, result in batch:
+                if isinstance(result, Exception):
+                    raise result
+                outcomes[key] = result.record.id if isinstance(result, NewImage) else result
+                if isinstance(result, NewImage):
+                    images.append(result)
+                if isinstance(result, NewImage) or result.lasting:
+                    lasting[key] = outcomes[key]
+            if lasting:
+                await asyncio.to_thread(self._store.add_images, self._keyword, images, lasting)
+            for key, outcome in outcomes.items():
+                (self._outcomes.pop(key) if key in lasting else self._outcomes[key]).set_result(outcome)
+                self._window.release()
+            for image in images:
+                self._stored.put_nowait(image.record.id)
+            self._advance(len(batch))
+        self._stored.put_nowait(None)
+
+    async def _write_bags(self) -> None:
+        bagger = await asyncio.to_thread(Bagger, self._store, self._keyword)
+        while entry := await self._pages.get():
+            page, awaited = entry
+            ids = []
+            for source, pending in zip(page.sources, awaited, strict=True):
+                outcome = await pending if isinstance(pending, asyncio.Future) else pending
+                if isinstance(outcome, Failure):
+                    self._tally.fail(outcome.reason, f"{plain_text(source.source)}: {outcome.message}")
+                else:
+                    ids.append(outcome)
+            bag = Bag(page.engine, page.language, page.term, tuple(ids), page.number)
+            new = await asyncio.to_thread(bagger.add, bag, page.cut)
+            self._tally.stored += new
+            self._tally.duplicates += len(ids) - new
+        self._arrived.put_nowait(None)
+
+    async def _announce(self) -> None:
+        while ids := await _take_all(self._stored, 32):
+            if self._on_stored:
+                await asyncio.to_thread(self._on_stored, ids)
+                self._counts["announced"] += len(ids)
+                self._progress("Encoding", self._counts["announced"], self._counts["announced"] + self._stored.qsize())
+
+    def _advance(self, steps: int) -> None:
+        self._counts["done"] += steps
+        self._progress("Fetching", self._counts["done"], self._counts["all"])
+
+
+async def _take_all(queue: "asyncio.Queue[Any]", limit: int = 1000) -> list[Any]:
+    """Wait for an item and take those behind it too. The list is empty once the closing None is reached."""
+    items = [await queue.get()]
+    while len(items) < limit and not queue.empty():
+        items.append(queue.get_nowait())
+    if items[-1] is None:
+        queue.put_nowait(items.pop())
+    return items
+
+
+def _identity(source: Source) -> str:
+    """Equal for sources that give the same bytes."""
+    if source.is_url:
+        return _TRACKING.sub("", source.location).rstrip("?&") or source.thumbnail
+    try:
+        status = os.stat(source.location)  # noqa: PTH116 (Path is slow)
+    except (OSError, ValueError):
+        return source.location
+    return f"{source.location} {status.st_size} {status.st_mtime_ns} {status.st_ino}"

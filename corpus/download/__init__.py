@@ -1,0 +1,1 @@
+"""Fetching images: guarded, bounded and polite."""

@@ -1,0 +1,1 @@
+"""Readers of URL and keyword lists."""

@@ -1,0 +1,1 @@
+"""What `Store` is made of: the database, its layout, versioned artefacts and maintenance."""

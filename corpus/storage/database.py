@@ -1,0 +1,234 @@
+"""LMDB plumbing: one handle per process, a map that grows by itself, and errors that name their remedy."""
+
+import errno
+import os
+import shutil
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import lmdb
+
+from ...errors import BagrankError
+
+T = TypeVar("T")
+
+DATA_FILE = "data.mdb"
+FIRST_MAP_SIZE = 16 * 2**20  # Windows gives the file its whole map at once, so start small
+MAX_GROWTH = 16 * 2**30
+MAX_READERS = 1024
+_NEARLY_FULL = 2**20
+
+
+class StoreError(BagrankError):
+    """The store can't be opened, read or written."""
+
+
+class Transaction:
+    """One ordered space of keys. A table is a key prefix, so opening a store needs no write lock."""
+
+    def __init__(self, transaction: "lmdb.Transaction[bytes]") -> None:
+        self._transaction = transaction
+
+    def get(self, key: bytes) -> bytes | None:
+        return self._transaction.get(key)
+
+    def has(self, key: bytes) -> bool:
+        """Like `get`, without copying the value."""
+        return self._transaction.cursor().set_key(key)
+
+    def put(self, key: bytes, value: bytes = b"") -> None:
+        self._transaction.put(key, value)
+
+    def delete(self, key: bytes) -> None:
+        self._transaction.delete(key)
+
+    def keys(self, prefix: bytes, start: bytes = b"") -> Iterator[bytes]:
+        """What follows `prefix` in each key that has it, in order, from `start` on."""
+        cursor = self._transaction.cursor()
+        if cursor.set_range(prefix + start):
+            for key in cursor.iternext(values=False):
+                if not key.startswith(prefix):
+                    return
+                yield key[len(prefix) :]
+
+    def items(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+        return ((rest, self.get(prefix + rest) or b"") for rest in self.keys(prefix))
+
+    def clear(self, prefix: bytes) -> None:
+        for rest in list(self.keys(prefix)):
+            self.delete(prefix + rest)
+
+
+class _Gate:
+    """Many transactions at once, or one remapping: LMDB can't resize its map under a live transaction."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._inside = 0
+        self._waiting = 0
+
+    def __enter__(self) -> None:
+        with self._changed:
+            while self._waiting:
+                self._changed.wait()
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._changed:
+            self._inside -= 1
+            if self._waiting:
+                self._changed.notify_all()
+
+    @contextmanager
+    def alone(self, own: int = 0) -> Iterator[None]:
+        """`own` is 1 for a caller that is itself inside."""
+        with self._changed:
+            self._waiting += 1
+            try:
+                self._changed.wait_for(lambda: self._inside == own)
+                yield
+            finally:
+                self._waiting -= 1
+                self._changed.notify_all()
+
+
+class Database:
+    """Work is passed as a function, because it is run again after the map has grown. Transactions must not nest."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._gate = _Gate()
+        self._writing = threading.RLock()  # other writers wait outside the gate, so that an abort can empty it
+        self._process = os.getpid()
+        try:
+            self._environment = self._open()
+            self._environment.reader_check()  # killed readers keep old pages from being used again
+            self._check_length()
+        except (lmdb.Error, OSError) as error:
+            raise self._explain(error) from error
+        self._file = (path / DATA_FILE).stat()
+
+    def is_at(self, path: Path) -> bool:
+        """Whether the folder holds this very file, and not one that replaced it."""
+        return (path / DATA_FILE).exists() and os.path.samestat(self._file, (path / DATA_FILE).stat())
+
+    def read(self, work: Callable[[Transaction], T]) -> T:
+        return self._run(lambda: self._read(work))
+
+    def write(self, work: Callable[[Transaction], T]) -> T:
+        """All of the work's changes are on disk when this returns, and none of them when it raises."""
+        self._refuse_fork()  # a child may have inherited the lock while it was held
+        with self._writing:
+            return self._run(lambda: self._write(work))
+
+    def revision(self) -> int:
+        """Changes with every commit of any process."""
+        return self._run(lambda: self._environment.info()["last_txnid"])
+
+    def copy(self, folder: Path) -> None:
+        """Write a consistent copy without the free pages into an empty folder."""
+        self._run(lambda: self._environment.copy(str(folder), compact=True), folder)
+
+    def close(self) -> None:
+        with self._gate.alone():
+            self._environment.close()
+
+    def _open(self) -> lmdb.Environment:
+        options = {"map_size": FIRST_MAP_SIZE, "max_readers": MAX_READERS, "readahead": False}
+        data = self.path / DATA_FILE
+        if data.exists() and not os.access(data, os.W_OK):
+            locks = os.access(self.path / "lock.mdb", os.W_OK)
+            return lmdb.Environment(str(self.path), readonly=True, lock=locks, **options)
+        self.path.mkdir(parents=True, exist_ok=True)
+        if not (self.path / "lock.mdb").exists() and _is_full(self.path):  # LMDB would die of SIGBUS on its lock file
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return lmdb.Environment(str(self.path), **options)
+
+    def _check_length(self) -> None:
+        """Reading past the end of a file that was copied only in part would kill the process with SIGBUS.
+
+        A sound file is short too when its last pages are free, so a short one is walked without the map.
+        """
+        used = (self._environment.info()["last_pgno"] + 1) * self._environment.stat()["psize"]
+        if (self.path / DATA_FILE).stat().st_size < used and not self.read(lambda _: _is_sound(self.path)):
+            self._environment.close()
+            raise lmdb.CorruptedError("the file is cut short")
+
+    def _read(self, work: Callable[[Transaction], T]) -> T:
+        with self._environment.begin() as transaction:
+            return work(Transaction(transaction))
+
+    def _write(self, work: Callable[[Transaction], T]) -> T:
+        transaction = self._environment.begin(write=True)
+        try:
+            result = work(Transaction(transaction))
+        except BaseException:
+            # py-lmdb aborts only at an instant when no other thread is in a call, which busy readers never leave.
+            with ExitStack() as stack:
+                try:
+                    stack.enter_context(self._gate.alone(own=1))
+                finally:  # also after Ctrl-C in that wait
+                    transaction.abort()
+            raise
+        transaction.commit()
+        return result
+
+    def _refuse_fork(self) -> None:
+        if os.getpid() != self._process:
+            raise StoreError("A store can't be used after a fork. Start worker processes with the 'spawn' method.")
+
+    def _run(self, attempt: Callable[[], T], folder: Path | None = None) -> T:
+        self._refuse_fork()
+        try:
+            while True:
+                try:
+                    with self._gate:
+                        return attempt()
+                except lmdb.MapResizedError:
+                    with self._gate.alone():
+                        self._environment.set_mapsize(0)  # adopts the size that another process chose
+                except lmdb.MapFullError:
+                    with self._gate.alone():
+                        self._environment.reader_check()
+                        size = self._environment.info()["map_size"]
+                        self._environment.set_mapsize(size + min(size, MAX_GROWTH))
+                except lmdb.ReadersFullError:
+                    with self._gate:
+                        if not self._environment.reader_check():
+                            raise
+        except lmdb.Error as error:
+            raise self._explain(error, folder) from error
+
+    def _explain(self, error: Exception, folder: Path | None = None) -> StoreError:
+        folder = folder or self.path
+
+        def says(*codes: int) -> bool:
+            return any(os.strerror(code) in str(error) for code in codes)
+
+        if says(errno.ENOSYS, errno.ENOLCK, errno.ENODEV, errno.ENOTSUP):
+            remedy = "Network and cluster file systems can't hold a store; choose a local disk with --store."
+        elif isinstance(error, lmdb.ReadonlyError) or says(errno.EACCES, errno.EPERM, errno.EROFS):
+            remedy = "It is read-only; make it writable, or choose another folder with --store."
+        elif says(errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO):  # LMDB reports a short write as EIO
+            remedy = "The disk is full or failing; free some space and run the command again. Nothing stored is lost."
+        elif isinstance(error, lmdb.InvalidError | lmdb.CorruptedError | lmdb.PageNotFoundError):
+            remedy = "It is damaged or is not a store; restore a backup, or choose another folder with --store."
+        else:
+            remedy = "Check the folder, or choose another with --store."
+        return StoreError(f"Can't use the store in {folder}: {error}. {remedy}")
+
+
+def _is_sound(folder: Path) -> bool:
+    from lmdb import verify
+
+    try:
+        return not verify.verify(str(folder))
+    except verify.VerifyError:
+        return False
+
+
+def _is_full(folder: Path) -> bool:
+    return shutil.disk_usage(folder).free < _NEARLY_FULL

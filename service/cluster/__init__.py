@@ -1,0 +1,1 @@
+"""Ingesting and training on Ray."""

@@ -1,0 +1,213 @@
+"""Data sets in and out: import folders and lists, crawl many keywords, export the best images."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+import msgspec
+
+from ...corpus.crawl.crawler import Crawler, CrawlError, CrawlReport, Estimate
+from ...corpus.crawl.importing import ImportReport, import_pages, pages_of
+from ...corpus.crawl.ingest import Page, check_role, together
+from ...corpus.crawl.plan import CrawlRequest, Plan
+from ...corpus.download.fetcher import Encode, Fetcher, Workers
+from ...corpus.engines.api import ServiceError
+from ...corpus.exporting import Layout, Sample, check_destination, licence_code, licence_codes, write_dataset
+from ...corpus.settings import CrawlSettings, IngestSettings
+from ...corpus.store import Store, vector_bytes
+from ...errors import InvalidInputError
+from ...features.decode import decode
+from ...features.encoders import Encoders
+from ...progress import Progress, silent
+from ..learn import rank_stored
+
+if TYPE_CHECKING:
+    from ..reranker import Reranker
+
+KEYWORDS_AT_ONCE = 8
+HOPELESS_FAILURES = 16  # keywords in a row for which every engine failed
+
+
+class FailedCrawl(msgspec.Struct, frozen=True):
+    keyword: str
+    error: str
+
+
+class ExportReport(msgspec.Struct, frozen=True):
+    """`left_out` counts the other images by reason."""
+
+    keyword: str
+    path: str
+    images: int
+    left_out: dict[str, int]
+
+
+def make_encode() -> Encode:
+    """What gives an image the vectors that training needs. Each process that encodes makes its own."""
+    encoders = Encoders()
+
+    def encode(data: bytes) -> dict[str, bytes]:
+        return {
+            encoder.fingerprint: vector_bytes(encoder.encode(decode(data, encoder.min_side)))
+            for encoder in (encoders.small, encoders.glance)
+        }
+
+    return encode
+
+
+@asynccontextmanager
+async def open_workers(settings: IngestSettings, ray: str | None, encode: bool) -> AsyncIterator[Workers]:
+    """This process's own, or those of the Ray cluster at that address. Keeping only vectors implies encoding."""
+    encode = encode or settings.keep == "vectors"
+    async with AsyncExitStack() as stack:
+        if ray:
+            from ..cluster.ingest import RayWorkers, connected
+
+            workers = RayWorkers(stack.enter_context(connected(ray)), settings, make_encode if encode else None)
+        else:
+            workers = Fetcher(settings, encode=make_encode() if encode else None)
+        stack.push_async_callback(workers.close)
+        yield workers
+
+
+async def import_images(
+    store: Store,
+    keyword: str,
+    arguments: Sequence[str],
+    settings: IngestSettings | None = None,
+    *,
+    negative: bool = False,
+    encode: bool = False,
+    ray: str | None = None,
+    progress: Progress = silent,
+) -> ImportReport:
+    """`arguments` are folders, lists, files or URLs. Each subfolder is a bag; all else is cut into pages."""
+    check_role(store, keyword, negative)
+    pages = await asyncio.to_thread(pages_of, arguments)
+    async with open_workers(settings or IngestSettings(), ray, encode) as workers:
+        return await import_pages(store, keyword, pages, workers, negative, progress)
+
+
+class CrawlWatcher(Protocol):
+    """What a batch tells its caller."""
+
+    def estimated(self, estimates: list[Estimate]) -> None: ...
+
+    def planned(self, keyword: str, plan: Plan) -> None: ...
+
+    def finished(self, outcome: CrawlReport | FailedCrawl) -> None: ...
+
+
+async def crawl_keywords(
+    store: Store,
+    requests: Sequence[CrawlRequest],
+    settings: CrawlSettings,
+    watcher: CrawlWatcher,
+    *,
+    encode: bool = False,
+    ray: str | None = None,
+    progress: Progress = silent,
+) -> list[CrawlReport | FailedCrawl]:
+    """An outcome for each request, in order. One keyword's failure does not stop the others."""
+    async with aclosing(Crawler(store, settings)) as crawler:
+        watcher.estimated(crawler.estimate(requests))
+        async with open_workers(settings, ray, encode) as workers:
+            crawl = partial(crawler.crawl, workers=workers, progress=silent if requests[1:] else progress)
+            return await _for_each(crawler, requests, crawl, watcher, progress)
+
+
+async def preview_keywords(
+    store: Store, requests: Sequence[CrawlRequest], settings: CrawlSettings, watcher: CrawlWatcher
+) -> tuple[list[CrawlReport | FailedCrawl], dict[str, list[Page]]]:
+    """As `crawl_keywords`, but nothing is downloaded. Also gives each keyword's pages."""
+    pages: dict[str, list[Page]] = {request.keyword: [] for request in requests}
+
+    async def preview(request: CrawlRequest, plan: Plan) -> CrawlReport:
+        report, pages[request.keyword] = await crawler.preview(request, plan)
+        return report
+
+    async with aclosing(Crawler(store, settings)) as crawler:
+        watcher.estimated(crawler.estimate(requests))
+        return await _for_each(crawler, requests, preview, watcher, silent), pages
+
+
+async def _for_each(
+    crawler: Crawler,
+    requests: Sequence[CrawlRequest],
+    job: Callable[[CrawlRequest, Plan], Awaitable[CrawlReport]],
+    watcher: CrawlWatcher,
+    progress: Progress,
+) -> list[CrawlReport | FailedCrawl]:
+    """Unfinished keywords go first: else, in a batch of many days, pages that have expired would use up each quota."""
+    outcomes: dict[int, CrawlReport | FailedCrawl] = {}
+    finished = [not crawler.unanswered(request) for request in requests]
+    waiting = iter(sorted(range(len(requests)), key=finished.__getitem__))
+    hopeless = 0
+
+    async def work() -> None:
+        nonlocal hopeless
+        for index in waiting:
+            request = requests[index]
+            if hopeless >= HOPELESS_FAILURES and not finished[index]:
+                continue
+            try:
+                plan = await crawler.plan(request)
+                watcher.planned(request.keyword, plan)
+                outcomes[index] = await job(request, plan)
+                hopeless = 0
+            except (CrawlError, ServiceError, InvalidInputError) as error:
+                outcomes[index] = FailedCrawl(request.keyword, str(error))
+                hopeless += isinstance(error, CrawlError) and error.every_engine_failed
+            watcher.finished(outcomes[index])
+            if requests[1:]:
+                progress("Keywords", len(outcomes), len(requests))
+
+    await together(*(work() for _ in range(KEYWORDS_AT_ONCE)))
+    skipped = "Not tried, since every engine had failed for many keywords in a row."
+    return [outcomes.get(index) or FailedCrawl(request.keyword, skipped) for index, request in enumerate(requests)]
+
+
+def export(
+    store: Store,
+    reranker: "Reranker",
+    keyword: str,
+    folder: Path,
+    *,
+    min_score: float | None = None,
+    top: int | None = None,
+    licences: Sequence[str] = (),
+    layout: Layout = "imagefolder",
+) -> ExportReport:
+    """The best images first. With neither `min_score` nor `top`, those that score at least 0.5."""
+    check_destination(folder)
+    ranked = rank_stored(store, reranker, keyword)
+    cut = (0.5 if top is None else 0) if min_score is None else min_score
+    allowed = licence_codes(licences)
+    chosen, left_out = [], {}
+    for result in ranked.ranking.results:
+        image = ranked.images[result.index]
+        if result.error or result.score < cut:
+            reason = "low_score"
+        elif allowed and licence_code(image.provenance.licence) not in allowed:
+            reason = "licence"
+        elif top is not None and len(chosen) >= top:
+            reason = "past_top"
+        elif not store.has_bytes(image.id):
+            reason = "only_vectors_kept"
+        else:
+            chosen.append((image, result.score))
+            continue
+        left_out[reason] = left_out.get(reason, 0) + 1
+    if not ranked.images:
+        raise InvalidInputError(f"{keyword!r} has no images to export. Crawl or import some first.")
+    if not chosen:
+        counts = ", ".join(f"{count} {reason}" for reason, count in left_out.items())
+        again = "only_vectors_kept" in left_out
+        remedy = "Crawl or import it again without --keep vectors" if again else "Relax --min-score or --licence"
+        raise InvalidInputError(f"No image of {keyword!r} is left to export ({counts}). {remedy}.")
+    samples = (Sample(image, data, score) for image, score in chosen if (data := store.image_bytes([image.id])[0]))
+    write_dataset(folder, ranked.ranking.query, samples, layout)
+    return ExportReport(ranked.ranking.query, str(folder), len(chosen), left_out)

@@ -1,0 +1,1 @@
+"""The part detectors' use cases and inputs."""

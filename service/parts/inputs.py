@@ -1,0 +1,123 @@
+"""Where a detector's photos come from: label files, folders, the store and scikit-image's samples."""
+
+import random
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from importlib.resources import files
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from ...corpus.download.downloader import DownloadError
+from ...corpus.download.fetcher import read_file
+from ...corpus.lists.sources import image_files
+from ...corpus.records import content_id
+from ...corpus.store import Store
+from ...detector.boxes import as_boxes, sides
+from ...detector.labels import LabelledImage, check_boxes, upright_angles
+from ...detector.model import working_unit
+from ...detector.photo import Example, Photo, in_parallel
+from ...errors import InvalidInputError, NotFoundError
+from ...features.decode import UnreadableImageError, inspect
+
+MAX_LABELLED = 2000
+GIVEN_NEGATIVES = 32
+STORED_NEGATIVES = 6
+# These come with scikit-image, and show no face, animal or vehicle.
+_SAMPLES = ("coffee.png", "rocket.jpg", "brick.png", "page.png", "coins.png", "grass.png")
+
+Loader = Callable[[], bytes]
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """An image that is yet to be decoded, with boxes in its own pixels."""
+
+    load: Loader
+    boxes: np.ndarray
+    ignored: np.ndarray
+    angles: np.ndarray | None = None
+
+    def example(self, max_unit: float) -> Example:
+        photo = Photo.decode(self.load(), max_unit)
+        return Example(photo, self.boxes * photo.scale, self.ignored * photo.scale, self.angles)
+
+
+def from_file(path: Path) -> Loader:
+    return partial(read_file, str(path))
+
+
+def from_store(store: Store, image_id: str) -> Loader:
+    return lambda: store.image_bytes([image_id])[0] or b""
+
+
+def from_folder(folder: Path) -> list[Loader]:
+    if not folder.is_dir():
+        raise NotFoundError(f"There is no folder {folder}. Name a folder of images.")
+    if not (paths := image_files(folder)):
+        raise InvalidInputError(f"{folder} holds no images. Name a folder of images.")
+    return [from_file(path) for path in paths]
+
+
+def from_labels(images: Sequence[LabelledImage]) -> list[Labelled]:
+    pairs = zip(images, upright_angles(images), strict=True)
+    return [Labelled(from_file(image.path), image.boxes, image.ignored, angles) for image, angles in pairs]
+
+
+def drawn_on(store: Store, image_id: str, boxes: Sequence[Sequence[float]]) -> Labelled:
+    data = store.image_bytes([image_id])[0]
+    if data is None:
+        raise NotFoundError(f"The store has no image {image_id[:64]!r}, or only its vector. Draw on another.")
+    _, width, height = inspect(data)
+    check_boxes(as_boxes(boxes), width, height, f"the image {image_id}")
+    return Labelled(lambda: data, as_boxes(boxes), as_boxes([]))
+
+
+def decode_labelled(labelled: Sequence[Labelled]) -> tuple[list[Example], float]:
+    """The images that have boxes, at a size that suits their smallest parts, and that size."""
+    labelled = [image for image in labelled if len(image.boxes)]
+    if not 0 < len(labelled) <= MAX_LABELLED:
+        raise InvalidInputError(f"{len(labelled):,} images have boxes. Draw boxes on 1 to {MAX_LABELLED:,} images.")
+    shares = [sides(image.boxes) / np.sqrt(np.prod(inspect(image.load())[1:])) for image in labelled]
+    max_unit = working_unit(float(np.percentile(np.concatenate(shares), 5)))
+    return in_parallel(lambda image: image.example(max_unit), labelled), max_unit
+
+
+def decode_some(loaders: Sequence[Loader], limit: int, max_unit: float, skip: Collection[str] = ()) -> list[Photo]:
+    """The first `limit` distinct images that can be read, and whose ids are not in `skip`."""
+
+    def photos() -> Iterator[Photo]:
+        seen = set(skip)
+        for load in loaders:
+            try:
+                data = load()
+                if (image_id := content_id(data)) not in seen:
+                    seen.add(image_id)
+                    yield Photo.decode(data, max_unit)
+            except (UnreadableImageError, DownloadError):
+                continue
+
+    return list(islice(photos(), limit))
+
+
+def given_negatives(folder: Path, max_unit: float, skip: Collection[str]) -> list[Example]:
+    loaders = from_folder(folder)
+    random.Random(0).shuffle(loaders)
+    photos = decode_some(loaders, GIVEN_NEGATIVES, max_unit, skip)
+    if not photos:
+        raise InvalidInputError(f"The images in {folder} can't be read or have boxes. Name images without the part.")
+    return [Example(photo) for photo in photos]
+
+
+def sample_negatives(max_unit: float) -> list[Example]:
+    return [Example(Photo.decode((files("skimage.data") / name).read_bytes(), max_unit)) for name in _SAMPLES]
+
+
+def stored_negatives(store: Store, keyword: str, max_unit: float, skip: Collection[str]) -> list[Example]:
+    """A few images of the store's negatives and other searches."""
+    ids = [image for found in store.sample_others(keyword, STORED_NEGATIVES).values() for image in found]
+    return [
+        Example(photo) for photo in decode_some([from_store(store, image) for image in ids], len(ids), max_unit, skip)
+    ]

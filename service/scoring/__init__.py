@@ -1,0 +1,1 @@
+"""Arrays in, scores out. Nothing here touches a store or a network."""

@@ -1,0 +1,1 @@
+"""Images to vectors: downloading, the cache, and the threads that encode."""

@@ -1,0 +1,60 @@
+"""A self-contained page that shows a list as it was returned and as it was reranked."""
+
+import base64
+import io
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+
+from ...corpus.records import Provenance
+from ...errors import BagrankError
+from ...features.decode import decode
+from ...service.records import Ranking
+
+THUMBNAIL = 240
+
+_pages = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")), autoescape=True)
+
+
+class Picture(NamedTuple):
+    """`relevant` is the true label, where it is known."""
+
+    provenance: Provenance
+    read: Callable[[], bytes]
+    relevant: bool | None = None
+
+
+def thumbnail(read: Callable[[], bytes]) -> str | None:
+    """A data URI of a new JPEG, so that nothing of the original file reaches the page; None if it can't be read."""
+    try:
+        image = decode(read(), THUMBNAIL // 2)
+    except BagrankError:
+        return None
+    image.thumbnail((THUMBNAIL, THUMBNAIL))
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=80)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def write_gallery(
+    file: Path, ranking: Ranking, pictures: Sequence[Picture], top: int | None = None, note: str = ""
+) -> None:
+    """`pictures` are in the order as returned. With `top`, each side shows only that many."""
+    after = ranking.results[:top]
+    before = sorted(ranking.results, key=lambda result: result.index)[:top]
+    shown = sorted({result.index for result in (*before, *after)})
+    with ThreadPoolExecutor() as threads:
+        thumbnails = dict(zip(shown, threads.map(thumbnail, (pictures[index].read for index in shown)), strict=True))
+    page = _pages.get_template("gallery.html").render(
+        ranking=ranking,
+        sides={"As returned": before, "Reranked": after},
+        pictures=pictures,
+        thumbnails=thumbnails,
+        engines={pictures[index].provenance.engine for index in shown},
+        note=note,
+    )
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(page, encoding="utf-8")

@@ -1,0 +1,1 @@
+"""The commands that make the learned files that ship with bagrank."""
