@@ -72,10 +72,15 @@ class Reranker:
         effort: Effort = "balanced",
         language: str | None = None,
         push_down_duplicates: bool = False,
+        exclude: Sequence[str] = (),
+        like: Sequence[ImageInput] = (),
+        diverse: bool = False,
+        use_model: bool = True,
+        regions: bool = False,
         cancel: threading.Event | None = None,
     ) -> Ranking:
         """Raises CancelledCallError once `cancel` is set. An image that can't be read comes last, with its reason."""
-        check_request(query, len(images), effort)
+        check_request(query, len(images), effort, exclude, len(like))
         start = time.perf_counter()
         version = self._find(query, language)
         loaded = version and self._load(version)
@@ -93,9 +98,14 @@ class Reranker:
         effort: Effort = "balanced",
         language: str | None = None,
         push_down_duplicates: bool = False,
+        exclude: Sequence[str] = (),
+        like: Sequence[ImageInput] = (),
+        diverse: bool = False,
+        use_model: bool = True,
+        regions: bool = False,
     ) -> Ranking | None:
         """As `rerank`, if stored vectors and a loaded model can answer at once; else None."""
-        check_request(query, len(images), effort)
+        check_request(query, len(images), effort, exclude, len(like))
         start = time.perf_counter()
         ids = [image.id for image in images if isinstance(image, Stored)]
         if effort == "thorough" or len(images) > CHEAP_LIST or len(ids) < len(images):
@@ -132,6 +142,7 @@ class Reranker:
         wrong: Sequence[ImageInput],
         *,
         others: Sequence[ImageInput] = (),
+        forget: Sequence[ImageInput] = (),
         language: str | None = None,
     ) -> Version:
         """Store the marked images, and make a new version with them. `others` is the rest of the list."""
