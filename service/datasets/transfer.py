@@ -1,11 +1,10 @@
-"""Data sets in and out: import folders and lists, crawl many keywords, export the best images."""
+"""Bring data sets in: import folders and lists, and crawl many keywords."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import msgspec
 
@@ -15,17 +14,12 @@ from ...corpus.crawl.ingest import Page, check_role, together
 from ...corpus.crawl.plan import CrawlRequest, Plan
 from ...corpus.download.fetcher import Encode, Fetcher, Workers
 from ...corpus.engines.api import ServiceError
-from ...corpus.exporting import Layout, Sample, check_destination, licence_code, licence_codes, write_dataset
 from ...corpus.settings import CrawlSettings, IngestSettings
 from ...corpus.store import Store, vector_bytes
 from ...errors import InvalidInputError
 from ...features.decode import decode
 from ...features.encoders import Encoders
 from ...progress import Progress, silent
-from ..learn import rank_stored
-
-if TYPE_CHECKING:
-    from ..reranker import Reranker
 
 KEYWORDS_AT_ONCE = 8
 HOPELESS_FAILURES = 16  # keywords in a row for which every engine failed
@@ -34,15 +28,6 @@ HOPELESS_FAILURES = 16  # keywords in a row for which every engine failed
 class FailedCrawl(msgspec.Struct, frozen=True):
     keyword: str
     error: str
-
-
-class ExportReport(msgspec.Struct, frozen=True):
-    """`left_out` counts the other images by reason."""
-
-    keyword: str
-    path: str
-    images: int
-    left_out: dict[str, int]
 
 
 def make_encode() -> Encode:
@@ -168,46 +153,3 @@ async def _for_each(
     await together(*(work() for _ in range(KEYWORDS_AT_ONCE)))
     skipped = "Not tried, since every engine had failed for many keywords in a row."
     return [outcomes.get(index) or FailedCrawl(request.keyword, skipped) for index, request in enumerate(requests)]
-
-
-def export(
-    store: Store,
-    reranker: "Reranker",
-    keyword: str,
-    folder: Path,
-    *,
-    min_score: float | None = None,
-    top: int | None = None,
-    licences: Sequence[str] = (),
-    layout: Layout = "imagefolder",
-) -> ExportReport:
-    """The best images first. With neither `min_score` nor `top`, those that score at least 0.5."""
-    check_destination(folder)
-    ranked = rank_stored(store, reranker, keyword)
-    cut = (0.5 if top is None else 0) if min_score is None else min_score
-    allowed = licence_codes(licences)
-    chosen, left_out = [], {}
-    for result in ranked.ranking.results:
-        image = ranked.images[result.index]
-        if result.error or result.score < cut:
-            reason = "low_score"
-        elif allowed and licence_code(image.provenance.licence) not in allowed:
-            reason = "licence"
-        elif top is not None and len(chosen) >= top:
-            reason = "past_top"
-        elif not store.has_bytes(image.id):
-            reason = "only_vectors_kept"
-        else:
-            chosen.append((image, result.score))
-            continue
-        left_out[reason] = left_out.get(reason, 0) + 1
-    if not ranked.images:
-        raise InvalidInputError(f"{keyword!r} has no images to export. Crawl or import some first.")
-    if not chosen:
-        counts = ", ".join(f"{count} {reason}" for reason, count in left_out.items())
-        again = "only_vectors_kept" in left_out
-        remedy = "Crawl or import it again without --keep vectors" if again else "Relax --min-score or --licence"
-        raise InvalidInputError(f"No image of {keyword!r} is left to export ({counts}). {remedy}.")
-    samples = (Sample(image, data, score) for image, score in chosen if (data := store.image_bytes([image.id])[0]))
-    write_dataset(folder, ranked.ranking.query, samples, layout)
-    return ExportReport(ranked.ranking.query, str(folder), len(chosen), left_out)

@@ -8,7 +8,7 @@ from bagrank.corpus.records import content_id
 from bagrank.corpus.store import Store
 from bagrank.errors import InvalidInputError
 from bagrank.features.encoders import Encoders
-from bagrank.service.datasets.transfer import export
+from bagrank.service.datasets.export import export
 from bagrank.service.reranker import Reranker
 from tests.corpus.standins import Standins, picture
 

@@ -1,6 +1,5 @@
-"""Commands that bring data sets into the store and take them out."""
+"""The command that brings folders and lists into the store."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -61,35 +60,6 @@ def import_images(
         print_json(report)
     else:
         stdout.print(summary(report.keyword, report.tally, report.images, report.bags))
-
-
-@app.command()
-def export(
-    keyword: str,
-    dest: Annotated[Path, typer.Argument(help="A new or empty folder.")],
-    min_score: Annotated[
-        float | None, typer.Option(min=0, max=1, help="The lowest score to take. Default: 0.5, or 0 with --top.")
-    ] = None,
-    top: Annotated[int | None, typer.Option(min=1, metavar="N", help="Take only the best N.")] = None,
-    licence: Annotated[
-        list[str] | None,
-        typer.Option("--licence", "--license", metavar="CODE", help="Take only these: by, by-sa, by-nc, cc0, pd, ..."),
-    ] = None,
-    layout: Annotated[Literal["imagefolder", "webdataset"], typer.Option("--format")] = "imagefolder",
-    store: StoreOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Write a keyword's best images, with their scores, sources, authors and licences."""
-    from ...service.datasets import transfer as datasets
-    from .rank import local_reranker
-
-    options = {"min_score": min_score, "top": top, "licences": licence or (), "layout": layout}
-    report = datasets.export(open_store(store), local_reranker(store), keyword, dest, **options)
-    if as_json:
-        print_json(report)
-    else:
-        left_out = ", ".join(f"{count} {reason}" for reason, count in report.left_out.items()) or "none"
-        stdout.print(f"Wrote {report.images} images to {dest}. Left out: {left_out}.")
 
 
 def summary(keyword: str, tally: "Tally", images: int, bags: int) -> str:

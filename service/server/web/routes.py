@@ -18,7 +18,7 @@ from ....corpus.records import StoredImage, Version
 from ....corpus.store import Store
 from ....errors import BagrankError, NotFoundError
 from ....features.decode import decode
-from ...datasets.transfer import export
+from ...datasets.export import export
 from ...learn import rank_stored
 from ...models import training_turn
 from ..core import Core, notes_of
