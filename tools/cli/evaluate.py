@@ -44,34 +44,11 @@ def caltech(
     from ..evaluation.caltech import evaluate_caltech
     from ..evaluation.layout import CategoryFolders
 
-    _check_page(html)
+    check_page(html)
     folders = CategoryFolders(folder, background)
     with progress_bars() as progress:
-        result, report = evaluate_caltech(_reranker(open_store(store)), folders, keywords or (), effort, progress)
-    _show(result, report, as_json, html)
-
-
-@evaluate.command()
-def lists(
-    file: Annotated[Path, typer.Argument(help="JSON lists of query, images, relevant and suite, or a CSV file.")],
-    suite: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only the lists of this suite.")] = None,
-    trained: Annotated[bool, typer.Option("--trained", help="Only the lists whose query has a model.")] = False,
-    zero_shot: Annotated[bool, typer.Option(help="Also score every image with SigLIP 2, which is slow.")] = True,
-    effort: EffortOption = "balanced",
-    html: HtmlOption = None,
-    store: StoreOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Rerank labelled lists, beside the order as returned and zero-shot SigLIP 2."""
-    from ..evaluation.labelled_lists import in_suites, read_lists, with_models
-    from ..evaluation.lists import evaluate_lists
-
-    _check_page(html)
-    chosen, opened = in_suites(read_lists(file), suite or ()), open_store(store)
-    chosen = with_models(chosen, opened) if trained else chosen
-    with progress_bars() as progress:
-        result, report = evaluate_lists(_reranker(opened), chosen, effort, zero_shot, progress)
-    _show(result, report, as_json, html)
+        result, report = evaluate_caltech(new_reranker(open_store(store)), folders, keywords or (), effort, progress)
+    show(result, report, as_json, html)
 
 
 @evaluate.command()
@@ -94,21 +71,21 @@ def poster(
     from ..evaluation.layout import CategoryFolders
     from ..evaluation.poster import gather, run_poster
 
-    _check_page(html)
+    check_page(html)
     data = gather(crawls, CategoryFolders(folder, background), keywords or (), relevant, junk)
     with progress_bars() as progress:
-        result, report = run_poster(_reranker(None), data, (features,) if features else ("sift", "dinov2"), progress)
-    _show(result, report, as_json, html)
+        result, report = run_poster(new_reranker(None), data, (features,) if features else ("sift", "dinov2"), progress)
+    show(result, report, as_json, html)
 
 
-def _reranker(store: "Store | None") -> "Reranker":
+def new_reranker(store: "Store | None") -> "Reranker":
     from ...features.encoders import Encoders
     from ...service.reranker import Reranker
 
     return Reranker(store, Encoders())
 
 
-def _check_page(html: Path | None) -> None:
+def check_page(html: Path | None) -> None:
     """Before the minutes of work, not after them."""
     if html and html.is_dir():
         raise InvalidInputError(f"{html} is a folder. Give --html the name of a file.")
@@ -116,7 +93,7 @@ def _check_page(html: Path | None) -> None:
         raise NotFoundError(f"The folder {html.parent} does not exist. Make it, or give --html another place.")
 
 
-def _show(result: object, report: "Report", as_json: bool, html: Path | None) -> None:
+def show(result: object, report: "Report", as_json: bool, html: Path | None) -> None:
     from ..evaluation.report import render
 
     if as_json:

@@ -14,7 +14,7 @@ from ...errors import BagrankError
 from .common import DeviceOption, StoreOption, stderr
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for name in ("demo", "crawl", "rank", "models", "serve", "datasets", "export", "store", "evaluate", "detector"):
+for name in ("demo", "crawl", "rank", "models", "serve", "datasets", "export", "store", "evaluate_lists", "detector"):
     app.add_typer(importlib.import_module(f".{name}", __package__).app)
 
 
