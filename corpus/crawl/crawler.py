@@ -13,7 +13,7 @@ from ...errors import BagrankError
 from ...progress import Progress, silent
 from ..download.fetcher import Workers
 from ..engines import make_engine, wikimedia
-from ..engines.api import Client, Quota, ServiceError
+from ..engines.api import ApiSession, Quota, ServiceError
 from ..engines.base import Cursor, Engine, Results
 from ..engines.translate import Translator
 from ..records import Sense, Term
@@ -70,7 +70,7 @@ class Crawler:
     def __init__(self, store: Store, settings: CrawlSettings) -> None:
         self._store = store
         self._settings = settings
-        self._client = Client(store, settings)
+        self._client = ApiSession(store, settings)
         self._translator = Translator(store, self._client)
         self._made: dict[str, Engine] = {}
 

@@ -89,7 +89,7 @@ def parse(body: bytes, shape: type[T]) -> T:
         raise ServiceError(f"the reply is not what this service should send ({error})") from None
 
 
-class Client:
+class ApiSession:
     """One for each process. Addresses come from the operator's settings, so the downloader's guard does not apply."""
 
     def __init__(self, store: Store, settings: CrawlSettings) -> None:

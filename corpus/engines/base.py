@@ -8,7 +8,7 @@ import msgspec
 
 from ..lists.sources import Source
 from ..records import Provenance, Term, plain_text
-from .api import Client, Quota, ServiceError, parse
+from .api import ApiSession, Quota, ServiceError, parse
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ class Engine(ABC):
     address: str
     quota: Quota
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: ApiSession) -> None:
         self.client = client
 
     @abstractmethod

@@ -7,7 +7,7 @@ import msgspec
 from ..lists.sources import Source
 from ..records import Term, plain_text
 from . import wikimedia
-from .api import Client, ServiceError
+from .api import ApiSession, ServiceError
 from .base import Cursor, Engine, Results, hit, one_list, plain_words
 
 PAGE_SIZE = 50  # one request makes no more thumbnails than this
@@ -52,7 +52,7 @@ class Commons(Engine):
     name = "commons"
     notice = "Wikimedia Commons has no safe search."
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: ApiSession) -> None:
         super().__init__(client)
         self.address = client.settings.commons_url
         self.quota = wikimedia.quota(client.settings)

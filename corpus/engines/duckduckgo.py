@@ -11,7 +11,7 @@ import msgspec
 
 from ...errors import InvalidInputError
 from ..records import Term, base_language
-from .api import Client, Quota, ServiceError, parse
+from .api import ApiSession, Quota, ServiceError, parse
 from .base import Cursor, Engine, Results, after, hit, one_list, page_number, parse_each, plain_words
 
 _REGULAR = ("de", "fr", "es", "it", "pt", "nl", "pl", "ru", "tr", "no", "fi", "hu", "ro")
@@ -45,7 +45,7 @@ class DuckDuckGo(Engine):
     name = "ddgs"
     notice = "ddgs imitates a browser, and its authors limit it to educational use."
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: ApiSession) -> None:
         super().__init__(client)
         if find_spec("ddgs") is None:
             raise InvalidInputError("The engine ddgs is an extra. Install bagrank with the extra `ddgs`.")

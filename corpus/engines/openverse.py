@@ -7,7 +7,7 @@ import msgspec
 
 from ..lists.sources import Source
 from ..records import Term
-from .api import Client, Quota, Reply
+from .api import ApiSession, Quota, Reply
 from .base import Cursor, Engine, Results, after, hit, one_list, page_number, plain_words
 
 DEPTH = 240
@@ -42,7 +42,7 @@ class Openverse(Engine):
     name = "openverse"
     notice = "Made with the Openverse API; not endorsed or certified by Openverse."
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: ApiSession) -> None:
         super().__init__(client)
         settings = client.settings
         self.address = settings.openverse_url.rstrip("/").removesuffix("/images").removesuffix("/v1")

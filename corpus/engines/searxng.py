@@ -9,7 +9,7 @@ from ...errors import InvalidInputError
 from ...features import IMAGE_SUFFIXES
 from ..lists.sources import Source
 from ..records import Term, base_language, plain_text
-from .api import Client, Quota, Reply, ServiceError
+from .api import ApiSession, Quota, Reply, ServiceError
 from .base import Cursor, Engine, Results, after, hit, page_number, parse_each, plain_words
 
 _ICON_SETS = {"lucide", "devicons", "material icons", "svgrepo", "selfhst icons", "uxwing"}
@@ -59,7 +59,7 @@ class _Page(msgspec.Struct, frozen=True):
 class Searxng(Engine):
     name = "searxng"
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: ApiSession) -> None:
         super().__init__(client)
         if not client.settings.searxng_url:
             raise InvalidInputError("The engine searxng needs BAGRANK_SEARXNG_URL, the address of your own instance.")

@@ -4,7 +4,7 @@ import msgspec
 
 from ...errors import InvalidInputError
 from ..records import Term, base_language, plain_text
-from .api import Client, Quota, Reply, ServiceError
+from .api import ApiSession, Quota, Reply, ServiceError
 from .base import Cursor, Engine, Results, after, hit, one_list, page_number, parse_each, plain_words
 
 LAST_PAGE = 100
@@ -33,7 +33,7 @@ class _Page(msgspec.Struct, frozen=True):
 class SerpApi(Engine):
     name = "serpapi"
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: ApiSession) -> None:
         super().__init__(client)
         if not client.settings.serpapi_key:
             raise InvalidInputError("The engine serpapi needs your key in BAGRANK_SERPAPI_KEY.")

@@ -12,7 +12,7 @@ from ...errors import InvalidInputError
 from ..records import Sense, Term, base_language, normalise, plain_text
 from ..store import Store
 from . import wikimedia
-from .api import Client, ServiceError
+from .api import ApiSession, ServiceError
 
 CANDIDATES = 10
 KEPT_SECONDS = 30 * 86_400
@@ -70,7 +70,7 @@ class Meaning(msgspec.Struct, frozen=True):
 class Translator:
     """Answers are kept in the store for a month."""
 
-    def __init__(self, store: Store, client: Client) -> None:
+    def __init__(self, store: Store, client: ApiSession) -> None:
         self._store = store
         self._client = client
 

@@ -6,7 +6,7 @@ import msgspec
 
 from ..records import plain_text
 from ..settings import CrawlSettings
-from .api import Client, Quota, Reply, ServiceError
+from .api import ApiSession, Quota, Reply, ServiceError
 
 T = TypeVar("T")
 
@@ -28,7 +28,7 @@ def quota(settings: CrawlSettings) -> Quota:
     return Quota("Wikimedia", a_minute, interval=0.25, rest=5, to_lift=to_lift)
 
 
-async def call(client: Client, url: str, params: dict[str, str], shape: type[T]) -> T:
+async def call(client: ApiSession, url: str, params: dict[str, str], shape: type[T]) -> T:
     limits = quota(client.settings)
     params = params | {"format": "json"}
     return await client.call(limits, url, lambda reply: read(reply, shape, limits.to_lift), params=params)

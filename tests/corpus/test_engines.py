@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from bagrank.corpus.crawl.plan import CrawlRequest, make_plan
 from bagrank.corpus.engines import ENGINES, api, make_engine, wikimedia
-from bagrank.corpus.engines.api import Client, Ledger, Quota, Reply, ServiceError
+from bagrank.corpus.engines.api import ApiSession, Ledger, Quota, Reply, ServiceError
 from bagrank.corpus.engines.base import plain_words
 from bagrank.corpus.engines.translate import Translator
 from bagrank.corpus.records import Term
@@ -40,7 +40,7 @@ async def connect(web, own_store):
     clients = []
 
     def make(**changes):
-        clients.append(Client(Store.open(own_store), CrawlSettings(**web.settings | changes)))
+        clients.append(ApiSession(Store.open(own_store), CrawlSettings(**web.settings | changes)))
         return clients[-1]
 
     yield make
