@@ -1,0 +1,72 @@
+"""What of a source, a URL or a path, may be kept and what may be passed on. The rest of its text stays as it was."""
+
+import re
+from pathlib import PureWindowsPath
+from urllib.parse import quote, unquote
+
+from msgspec.structs import replace
+
+from .records import Provenance
+
+_URL = re.compile(r"\s*(?!file:)[a-z][a-z0-9+.-]+://", re.I)
+_URL_IN_TEXT = re.compile(r"\b[a-z][a-z0-9+.-]{1,20}://[^\s<>\"]*[^\s<>\"'.,:;)]", re.I)
+_ABSOLUTE_PATH = re.compile(r"\s*([/\\]|[a-z]:[/\\]|file:)", re.I)
+# The second form is a password with a raw /, ? or # in it, which leaves no number where the port would be.
+_USER = re.compile(r"^([^/]*//)(?:[^/?#]*@|[^/?#:\[]*:(?!\d*(?:[/?#]|$))[^@]*@(?:[^/?#]*@)?)")
+_PARAMETER = re.compile(r"([?&;#])([^?&;#=/]*)=([^&;#]*)")
+_SIGNED_FOLDER = re.compile(r"/s--[\w-]{8,}--(?=/)")  # Cloudinary's
+_MAX_NESTING = 3
+_ADDRESSES = ("source", "page", "licence_url")
+
+_CREDENTIAL = (
+    r".*(password|passwd|secret|credential|api.?key|access.?key|access.?token|refresh.?token|security.?token).*"
+    r"|pass|pwd?|key|auth|authorization|subscription-key"
+)
+_SIGNATURE = (
+    r".*(signature|token|hmac|session.?id|sessid|auth.?key).*|x-(amz|goog|oss)-.*|(.*[_-])?(sig|sign|jwt)"
+    r"|policy|key-pair-id|googleaccessid|tempauth|hdnts|hdnea|rlkey|resourcekey|ticket|hm|oh"
+)
+_CREDENTIALS = re.compile(rf"({_CREDENTIAL})=.*", re.I | re.S)
+_SECRETS = re.compile(rf"({_CREDENTIAL}|{_SIGNATURE})=.*|(s|st|md5|hash)=[\w%=-]{{20,}}", re.I | re.S)
+
+
+def storable(source: str) -> str:
+    """A URL without its user, password and API keys. A path stays as it is."""
+    return _without(source, _CREDENTIALS) if _URL.match(source) else source
+
+
+def shown(source: str) -> str:
+    """For exports, pages, replies and logs: also no URL signature or token, and of an absolute path only the name."""
+    if _URL.match(source):
+        return _SIGNED_FOLDER.sub("", _without(source, _SECRETS))
+    return PureWindowsPath(source).name if _ABSOLUTE_PATH.match(source) else source  # which knows both separators
+
+
+def shown_text(text: str) -> str:
+    """A message, such as a library's error, with each URL in it as `shown`. Paths in it stay."""
+    return _URL_IN_TEXT.sub(lambda url: shown(url[0]), text)
+
+
+def storable_provenance(provenance: Provenance) -> Provenance:
+    return replace(provenance, **{field: storable(getattr(provenance, field)) for field in _ADDRESSES})
+
+
+def shown_provenance(provenance: Provenance) -> Provenance:
+    return replace(provenance, **{field: shown(getattr(provenance, field)) for field in _ADDRESSES})
+
+
+def _without(url: str, secret: re.Pattern[str], depth: int = 0) -> str:
+    """`secret` is matched against each parameter's name with `=` and the start of its value."""
+
+    def kept(parameter: re.Match[str]) -> str:
+        separator, name, value = parameter.groups()
+        if secret.fullmatch(f"{unquote(name)[-64:]}={value[:64].replace('=', '')}"):
+            return "?" if separator == "?" else ""
+        if depth < _MAX_NESTING and _URL.match(inner := unquote(value)):  # an image proxy's parameter
+            cleaned = _without(inner, secret, depth + 1)
+            return parameter[0] if cleaned == inner else f"{separator}{name}={quote(cleaned, safe='')}"
+        return parameter[0]
+
+    bare = _USER.sub(r"\1", url)
+    cleaned = _PARAMETER.sub(kept, bare)
+    return bare if cleaned == bare else cleaned.replace("?&", "?").replace("?#", "#").removesuffix("?")
