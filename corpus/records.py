@@ -90,15 +90,32 @@ class Term(msgspec.Struct, frozen=True):
 
 
 class Sense(msgspec.Struct, frozen=True):
-    """One meaning of a keyword: a Wikidata item."""
+    """One meaning of a word: the Wikidata item `id`.
+
+    `label` and `description` are in the word's language, or else in English. The `english_` pair is empty where
+    Wikidata has no English, and in senses that the store's first format recorded.
+    """
 
     id: str
     label: str = ""
     description: str = ""
+    english_label: str = ""
+    english_description: str = ""
+
+    @property
+    def names(self) -> set[str]:
+        """What may stand for it in brackets after the word, normalised."""
+        return set(map(normalise, msgspec.structs.astuple(self))) - {""}
 
 
 class Category(msgspec.Struct, frozen=True):
-    """`keyword` is as first typed, in `language`. `images` counts the distinct images of its `bags`."""
+    """A word in one sense.
+
+    `keyword` is its unique name, such as `jaguar` or `jaguar (car maker)`. `word` is the bare word, in `language`; it
+    defaults to the keyword. `sense` is None unless Wikidata was asked and knew the word. `translations` name that
+    sense, mostly in `language` too. `other_senses` are the other things of exactly that name, likeliest first, which
+    were passed over. `images` counts the distinct images of its `bags`.
+    """
 
     keyword: str
     negative: bool = False
@@ -107,6 +124,12 @@ class Category(msgspec.Struct, frozen=True):
     sense: Sense | None = None
     bags: int = 0
     images: int = 0
+    word: str = ""
+    other_senses: tuple[Sense, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.word:
+            msgspec.structs.force_setattr(self, "word", self.keyword)
 
 
 class Bag(msgspec.Struct, frozen=True):

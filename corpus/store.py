@@ -11,11 +11,23 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from msgspec.structs import replace
 
 from ..errors import NotFoundError
-from .records import Bag, Category, NewImage, StoredImage, base_language, normalise
+from . import senses
+from .records import Bag, Category, NewImage, StoredImage, normalise
 from .storage import layout
 from .storage.artefacts import Artefacts
 from .storage.database import DATA_FILE, Database, StoreError, Transaction
-from .storage.layout import digest, ensure_category, fetch, hold, image_key, name_key, pack, release, term_key, unpack
+from .storage.layout import (
+    category_key,
+    digest,
+    ensure_category,
+    fetch,
+    hold,
+    image_key,
+    name_key,
+    pack,
+    release,
+    unpack,
+)
 from .storage.sampling import sample_others
 
 if TYPE_CHECKING:
@@ -72,17 +84,12 @@ class Store:
         return category
 
     def find(self, query: str, language: str | None = None) -> Category | None:
-        """The category of that keyword or, only if `language` is named, the one that translates to `query` in it."""
+        """The category that the query names, as `senses.find` has it. Translations count only with a `language`."""
+        return senses.find(self.namesakes(query, language), query, language)
 
-        def read(transaction: Transaction) -> Category | None:
-            exact = fetch(transaction, layout.CATEGORIES + name_key(query), Category)
-            if not language or (exact and base_language(exact.language) == base_language(language)):
-                return exact
-            keys = transaction.keys(layout.TERMS + term_key(language, query))
-            matches = (fetch(transaction, layout.CATEGORIES + key, Category) for key in keys)
-            return next((match for match in matches if match and not match.negative), exact)
-
-        return self.database.read(read)
+    def namesakes(self, query: str, language: str | None = None) -> list[Category]:
+        """The categories of the query's word, and with a `language` those that translate to it."""
+        return self.database.read(lambda transaction: layout.namesakes(transaction, query, language))
 
     def categories(self) -> list[Category]:
         """All of them with their counts, sorted by keyword."""
@@ -90,17 +97,37 @@ class Store:
         return sorted((unpack(value, Category) for _, value in values), key=lambda found: found.keyword.casefold())
 
     def put_category(self, keyword: str, **changes: Any) -> Category:
-        """Make the category if it is new, and set its `negative`, `language`, `translations` or `sense`."""
+        """Make the category if it is new, and set any of its fields but the keyword and the counts."""
 
         def write(transaction: Transaction) -> Category:
             key, old = ensure_category(transaction, keyword)
-            new = replace(old, **changes)
-            if new != old:
-                _unindex(transaction, key, old)
-                transaction.put(layout.CATEGORIES + key, pack(new))
-                for entry in index_keys(key, new):
-                    transaction.put(entry)
-            return new
+            return _change(transaction, key, old, replace(old, **changes))
+
+        return self._write(write)
+
+    def claim(self, wanted: Category) -> Category:
+        """The category for that word, language and sense, made if need be, under the name that `senses.place` gives.
+
+        One that is there keeps its language and what it knew, and gains what `wanted` adds.
+        """
+
+        def write(transaction: Transaction) -> Category:
+            known = {
+                *layout.namesakes(transaction, wanted.keyword),
+                *layout.namesakes(transaction, wanted.word, wanted.language),
+            }
+            placed = senses.place(known, wanted)
+            key, old = ensure_category(transaction, placed.keyword)
+            new = replace(
+                old,
+                word=wanted.word if name_key(wanted.word) != name_key(old.word) else old.word,
+                negative=wanted.negative,
+                language=placed.language,
+                translations=tuple(dict.fromkeys([*old.translations, *wanted.translations])),
+            )
+            if wanted.sense and senses.is_in(new, wanted.language):
+                new = replace(new, sense=wanted.sense, other_senses=wanted.other_senses or old.other_senses)
+            return _change(transaction, key, old, new)
 
         return self._write(write)
 
@@ -112,7 +139,7 @@ class Store:
         """So that a crawl or import that got nothing leaves nothing."""
 
         def write(transaction: Transaction) -> None:
-            key = name_key(keyword)
+            key = category_key(transaction, keyword)
             used = any(transaction.keys(layout.MEMBERS + key)) or transaction.has(layout.CURRENT + layout.MODEL + key)
             if transaction.has(layout.CATEGORIES + key) and not used:
                 self._erase(transaction, keyword)
@@ -120,15 +147,15 @@ class Store:
         self._write(write)
 
     def _erase(self, transaction: Transaction, keyword: str) -> int:
-        key = name_key(keyword)
+        key = category_key(transaction, keyword)
         category = fetch(transaction, layout.CATEGORIES + key, Category)
         if category is None:
             raise _unknown(keyword)
         freed = sum(release(transaction, key, image) for image in list(transaction.keys(layout.MEMBERS + key)))
+        self.models.erase(transaction, category.keyword)
         _unindex(transaction, key, category)
         for table in (layout.BAGS, layout.STATE, layout.CATEGORIES):
             transaction.clear(table + key)
-        self.models.erase(transaction, keyword)
         return freed
 
     # Bags and images
@@ -171,7 +198,7 @@ class Store:
         images = [image_key(image) for image in ids]
 
         def write(transaction: Transaction) -> None:
-            key = name_key(keyword)
+            key = category_key(transaction, keyword)
             for image in images:
                 if transaction.get(layout.MEMBERS + key + image) == layout.WAITING:
                     release(transaction, key, image)
@@ -179,15 +206,31 @@ class Store:
 
         self._write(write)
 
+    def release_images(self, keyword: str, ids: Iterable[str]) -> int:
+        """Give up images that were stored only for a mark, and return how many no other category used, now freed.
+
+        Images in the keyword's bags stay, and so do those that its current model has a mark on. Earlier versions lose
+        their marks on the images that go, so that a rollback never needs them.
+        """
+        wanted = {image_key(image) for image in ids}
+
+        def write(transaction: Transaction) -> int:
+            key = category_key(transaction, keyword)
+            roles = {image: transaction.get(layout.MEMBERS + key + image) for image in wanted}
+            loose = {image.hex() for image, role in roles.items() if role in (layout.WAITING, layout.MARKED)}
+            gone = self.models.unmark(transaction, keyword, loose)
+            return sum(release(transaction, key, image_key(image)) for image in gone)
+
+        return self._write(write)
+
     def bags(self, keyword: str) -> list[Bag]:
         """In the order in which they were added."""
-        values = self.database.read(lambda transaction: list(transaction.items(layout.BAGS + name_key(keyword))))
+        values = self._entries(layout.BAGS, keyword)
         return [bag for _, bag in sorted(unpack(value, tuple[int, Bag]) for _, value in values)]
 
     def members(self, keyword: str) -> list[str]:
         """Every image that the category uses: in a bag, marked, or awaiting its bag."""
-        prefix = layout.MEMBERS + name_key(keyword)
-        return self.database.read(lambda transaction: [image.hex() for image in transaction.keys(prefix)])
+        return [image.hex() for image, _ in self._entries(layout.MEMBERS, keyword)]
 
     def images(self, ids: Sequence[str]) -> list[StoredImage | None]:
         """Each image's record, or None for an unknown or malformed id."""
@@ -257,7 +300,7 @@ class Store:
 
     def state(self, name: str, shape: type[T], keyword: str | None = None) -> T | None:
         """A value of the store's, or of one category's; those go when it is deleted."""
-        return self.database.read(lambda transaction: fetch(transaction, _state_key(name, keyword), shape))
+        return self.database.read(lambda transaction: fetch(transaction, _state_key(transaction, name, keyword), shape))
 
     def put_state(self, name: str, value: object, keyword: str | None = None) -> None:
         self._write(lambda transaction: _put_states(transaction, keyword, {name: value}))
@@ -266,11 +309,16 @@ class Store:
         """Change a value of the store's, atomically across processes."""
 
         def write(transaction: Transaction) -> T:
-            value = change(fetch(transaction, _state_key(name, None), shape))
-            transaction.put(_state_key(name, None), pack(value))
+            value = change(fetch(transaction, _state_key(transaction, name, None), shape))
+            transaction.put(_state_key(transaction, name, None), pack(value))
             return value
 
         return self._write(write)
+
+    def _entries(self, table: bytes, keyword: str) -> list[tuple[bytes, bytes]]:
+        return self.database.read(
+            lambda transaction: list(transaction.items(table + category_key(transaction, keyword)))
+        )
 
     def _values(self, table: bytes, ids: Sequence[str]) -> list[bytes | None]:
         return self.database.read(lambda transaction: [transaction.get(table + image_key(image)) for image in ids])
@@ -289,12 +337,6 @@ class Store:
 
 def vector_bytes(vector: "np.ndarray") -> bytes:
     return vector.astype("<f4").tobytes()
-
-
-def index_keys(key: bytes, category: Category) -> list[bytes]:
-    """The entries by which a category is found other than by its keyword."""
-    terms = [layout.TERMS + term_key(term.language, term.text) + key for term in category.translations]
-    return [*terms, layout.NEGATIVES + key] if category.negative else terms
 
 
 def _open_database(folder: Path) -> Database:
@@ -324,17 +366,26 @@ def _unknown(keyword: str) -> NotFoundError:
     return NotFoundError(f"There is no category {keyword!r}. `bagrank list` shows them; crawl or import adds one.")
 
 
-def _state_key(name: str, keyword: str | None) -> bytes:
-    return layout.STATE + (layout.NO_CATEGORY if keyword is None else name_key(keyword)) + digest(name)
+def _state_key(transaction: Transaction, name: str, keyword: str | None) -> bytes:
+    return layout.STATE + (layout.NO_CATEGORY if keyword is None else category_key(transaction, keyword)) + digest(name)
 
 
 def _put_states(transaction: Transaction, keyword: str | None, state: Mapping[str, object]) -> None:
     for name, value in state.items():
-        transaction.put(_state_key(name, keyword), pack(value))
+        transaction.put(_state_key(transaction, name, keyword), pack(value))
+
+
+def _change(transaction: Transaction, key: bytes, old: Category, new: Category) -> Category:
+    if new != old:
+        _unindex(transaction, key, old)
+        transaction.put(layout.CATEGORIES + key, pack(new))
+        for entry in layout.index_keys(key, new):
+            transaction.put(entry)
+    return new
 
 
 def _unindex(transaction: Transaction, key: bytes, category: Category) -> None:
-    for entry in index_keys(key, category):
+    for entry in layout.index_keys(key, category):
         transaction.delete(entry)
 
 

@@ -76,7 +76,7 @@ class Translator:
 
     async def meanings(self, keyword: str, language: str, languages: Sequence[str]) -> list[Meaning]:
         """What a keyword in `language` may mean, likeliest first, each with its names in `languages`."""
-        key = f"meanings:{self._client.settings.wikidata_url} {language} {sorted(languages)} {normalise(keyword)}"
+        key = f"senses:{self._client.settings.wikidata_url} {language} {sorted(languages)} {normalise(keyword)}"
         kept = self._store.state(key, tuple[float, list[Meaning]])
         if kept and time.time() - kept[0] < KEPT_SECONDS:
             return kept[1]
@@ -94,7 +94,7 @@ class Translator:
         item = item.strip().upper()
         if not _ITEM_ID.fullmatch(item):
             raise InvalidInputError(f"--sense takes a Wikidata id such as Q146, not {item!r}.")
-        key = f"meaning:{self._client.settings.wikidata_url} {language} {sorted(languages)} {item}"
+        key = f"sense:{self._client.settings.wikidata_url} {language} {sorted(languages)} {item}"
         if kept := self._store.state(key, Meaning):
             return kept
         try:
@@ -138,7 +138,8 @@ def _meaning(hit: _Hit, entity: _Entity, language: str, languages: Sequence[str]
     description = (
         _text(entity.descriptions, language) or _text(entity.descriptions, "en") or plain_text(hit.description)
     )
-    return Meaning(Sense(hit.id, label, description), tuple(name for name in names if name.text), likely)
+    english = _text(entity.labels, "en") or default, _text(entity.descriptions, "en")
+    return Meaning(Sense(hit.id, label, description, *english), tuple(name for name in names if name.text), likely)
 
 
 def _text(texts: dict[str, _Text] | list[None], language: str) -> str:

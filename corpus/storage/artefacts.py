@@ -15,6 +15,7 @@ from .layout import (
     MARKED,
     MARKS,
     VERSIONS,
+    category_key,
     checked_name,
     ensure_category,
     fetch,
@@ -45,12 +46,12 @@ class Artefacts:
         """
 
         def write(transaction: Transaction) -> Version:
-            key, shown = self._key(name), checked_name(name)
+            key, shown = self._key(transaction, name), checked_name(name)
             if self.kind == "model":
-                category_key, category = ensure_category(transaction, name)
+                owner, category = ensure_category(transaction, name)
                 shown = category.keyword
                 for image_id in marks or {}:
-                    hold(transaction, category_key, image_id, MARKED)
+                    hold(transaction, owner, image_id, MARKED)
             number = 1 + max(map(int.from_bytes, transaction.keys(VERSIONS + key)), default=0)
             current = fetch(transaction, CURRENT + key, Version)
             parent = current.version if current else None
@@ -66,14 +67,14 @@ class Artefacts:
 
     def current(self, name: str) -> Version | None:
         """Cheap enough to ask on every request; cache what you load under its `token`."""
-        return self._read(lambda transaction: fetch(transaction, CURRENT + self._key(name), Version))
+        return self._read(lambda transaction: fetch(transaction, CURRENT + self._key(transaction, name), Version))
 
     def load(self, name: str, version: int | None = None) -> tuple[Version, bytes]:
         """A version, by default the current one, and its bytes."""
 
         def read(transaction: Transaction) -> tuple[Version, bytes]:
             found = self._version(transaction, name, version)
-            data = transaction.get(ARTEFACTS + self._key(name) + found.version.to_bytes(4))
+            data = transaction.get(ARTEFACTS + self._key(transaction, name) + found.version.to_bytes(4))
             if data is None or zlib.crc32(data) != found.checksum:
                 raise StoreError(f"Version {found.version} of the {self.kind} {name!r} is damaged. Train it again.")
             return found, data
@@ -82,21 +83,16 @@ class Artefacts:
 
     def marks(self, name: str) -> dict[str, bool]:
         """The current version's feedback: image id to whether it is right."""
-
-        def read(transaction: Transaction) -> dict[str, bool]:
-            key = self._key(name)
-            current = fetch(transaction, CURRENT + key, Version)
-            return (current and fetch(transaction, MARKS + key + current.version.to_bytes(4), dict[str, bool])) or {}
-
-        return self._read(read)
+        return self._read(lambda transaction: _current_marks(transaction, self._key(transaction, name)))
 
     def versions(self, name: str) -> list[Version]:
         """Oldest first."""
-        return self._all(VERSIONS + self._key(name))
+        return self._read(lambda transaction: _all(transaction, VERSIONS + self._key(transaction, name)))
 
     def all_current(self) -> list[Version]:
         """The current version of every name, sorted by name."""
-        return sorted(self._all(CURRENT + self._tag), key=lambda version: version.name.casefold())
+        current = self._read(lambda transaction: _all(transaction, CURRENT + self._tag))
+        return sorted(current, key=lambda version: version.name.casefold())
 
     def rollback(self, name: str, version: int | None = None) -> Version:
         """Make a version current again, with its marks: by default the one that the current one replaced."""
@@ -106,7 +102,7 @@ class Artefacts:
             if number is None:
                 raise NotFoundError(f"The {self.kind} {name!r} has no earlier version to roll back to.")
             found = self._version(transaction, name, number)
-            transaction.put(CURRENT + self._key(name), pack(found))
+            transaction.put(CURRENT + self._key(transaction, name), pack(found))
             return found
 
         return self._write(write)
@@ -122,16 +118,25 @@ class Artefacts:
 
     def erase(self, transaction: Transaction, name: str) -> None:
         for table in (CURRENT, VERSIONS, ARTEFACTS, MARKS):
-            transaction.clear(table + self._key(name))
+            transaction.clear(table + self._key(transaction, name))
 
-    def _all(self, prefix: bytes) -> list[Version]:
-        return self._read(lambda transaction: [unpack(value, Version) for _, value in transaction.items(prefix)])
+    def unmark(self, transaction: Transaction, name: str, ids: set[str]) -> set[str]:
+        """Take those of the images that the current version has no mark on out of the others' marks; return them."""
+        key = self._key(transaction, name)
+        gone = ids - _current_marks(transaction, key).keys()
+        for number in list(transaction.keys(MARKS + key)) if gone else ():
+            marks = fetch(transaction, MARKS + key + number, dict[str, bool]) or {}
+            if not gone.isdisjoint(marks):
+                transaction.put(
+                    MARKS + key + number, pack({image: marks[image] for image in marks if image not in gone})
+                )
+        return gone
 
-    def _key(self, name: str) -> bytes:
-        return self._tag + name_key(name)
+    def _key(self, transaction: Transaction, name: str) -> bytes:
+        return self._tag + (category_key(transaction, name) if self.kind == "model" else name_key(name))
 
     def _version(self, transaction: Transaction, name: str, number: int | None) -> Version:
-        key = self._key(name)
+        key = self._key(transaction, name)
         current = fetch(transaction, CURRENT + key, Version)
         if current is None:
             raise NotFoundError(f"There is no {self.kind} named {name!r}. Train one first.")
@@ -142,3 +147,12 @@ class Artefacts:
             last = max(map(int.from_bytes, transaction.keys(VERSIONS + key)))
             raise NotFoundError(f"The {self.kind} {name!r} has no version {number}. Choose from 1 to {last}.")
         return found
+
+
+def _all(transaction: Transaction, prefix: bytes) -> list[Version]:
+    return [unpack(value, Version) for _, value in transaction.items(prefix)]
+
+
+def _current_marks(transaction: Transaction, key: bytes) -> dict[str, bool]:
+    current = fetch(transaction, CURRENT + key, Version)
+    return (current and fetch(transaction, MARKS + key + current.version.to_bytes(4), dict[str, bool])) or {}

@@ -11,6 +11,7 @@ from typing import TypeVar
 import msgspec
 
 from ...errors import InvalidInputError
+from .. import senses
 from ..records import Category, base_language, normalise
 from .database import StoreError, Transaction
 
@@ -25,7 +26,7 @@ ENCODERS = b"e"  # encoder -> its fingerprint
 VECTORS = b"v"  # encoder, image -> little-endian float32
 CATEGORIES = b"c"  # category -> Category
 NEGATIVES = b"n"  # category
-TERMS = b"t"  # term in its language, category
+TERMS = b"t"  # translation in its language or bare word in none, category
 BAGS = b"g"  # category, bag -> (position, Bag)
 MEMBERS = b"m"  # category, image -> the highest of its roles
 USERS = b"u"  # image, category
@@ -81,8 +82,35 @@ def checked_name(name: str) -> str:
     return " ".join(name.split())
 
 
-def ensure_category(transaction: Transaction, keyword: str) -> tuple[bytes, Category]:
+def index_keys(key: bytes, category: Category) -> list[bytes]:
+    """The entries by which a category is found other than by its keyword."""
+    terms = [term_key(term.language, term.text) for term in category.translations]
+    if name_key(category.word) != key:
+        terms.append(term_key("", category.word))
+    return [TERMS + term + key for term in terms] + [NEGATIVES + key] * category.negative
+
+
+def namesakes(transaction: Transaction, query: str, language: str | None = None) -> list[Category]:
+    """Every category that `senses.find` could take the query to name."""
+    keys: set[bytes] = set()
+    for text in {query, senses.split(normalise(query))[0]}:
+        keys.add(name_key(text))
+        for code in {"", language or ""}:
+            keys.update(transaction.keys(TERMS + term_key(code, text)))
+    return [category for key in keys if (category := fetch(transaction, CATEGORIES + key, Category))]
+
+
+def category_key(transaction: Transaction, keyword: str) -> bytes:
+    """The key of the category that a keyword names, by whichever of its names; or else of a new one."""
     key = name_key(keyword)
+    if transaction.has(CATEGORIES + key):
+        return key
+    found = senses.find(namesakes(transaction, keyword), keyword)
+    return name_key(found.keyword) if found else key
+
+
+def ensure_category(transaction: Transaction, keyword: str) -> tuple[bytes, Category]:
+    key = category_key(transaction, keyword)
     category = fetch(transaction, CATEGORIES + key, Category)
     if category is None:
         category = Category(checked_name(keyword))

@@ -11,10 +11,10 @@ import msgspec
 
 from ...errors import InvalidInputError
 from ..records import Bag, Category, StoredImage, Version, content_id
-from ..store import Store, index_keys
+from ..store import Store
 from . import layout
 from .database import DATA_FILE, StoreError, Transaction
-from .layout import fetch, image_key, name_key, unpack
+from .layout import fetch, image_key, index_keys, name_key, unpack
 
 
 class CheckReport(msgspec.Struct):

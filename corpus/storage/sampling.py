@@ -5,13 +5,13 @@ from itertools import chain, islice
 from ..records import Category
 from . import layout
 from .database import Transaction
-from .layout import fetch, name_key
+from .layout import category_key, fetch
 
 SAMPLED_CATEGORIES = 32
 
 
 def sample_others(transaction: Transaction, keyword: str, limit: int) -> dict[str, list[str]]:
-    own = name_key(keyword)
+    own = category_key(transaction, keyword)
     negatives = _neighbours(transaction, layout.NEGATIVES, own)
     searches = [key for key in _neighbours(transaction, layout.CATEGORIES, own) if key not in negatives]
     taken: dict[bytes, bytes] = {}

@@ -91,6 +91,20 @@ def test_a_bag_is_stored_whole_or_not_at_all(store):
     assert check(store).ok
 
 
+def test_an_image_that_was_stored_only_for_a_mark_is_released(store):
+    (bagged,), (shared,) = fill(store, "cat", [1]), fill(store, "dog", [2])
+    store.add_images("cat", [blob(3), blob(4)])
+    forgotten, marked = blob(3).record.id, blob(4).record.id
+    ids = [bagged, shared, forgotten, marked]
+    store.models.put("cat", b"first", {}, dict.fromkeys(ids, True))
+    store.models.put("cat", b"second", {}, {marked: True})
+    assert store.release_images("cat", [*ids, "unknown"]) == 1
+    assert [data is not None for data in store.image_bytes(ids)] == [True, True, False, True]
+    assert sorted(store.members("cat")) == sorted([bagged, marked])
+    store.models.rollback("cat")
+    assert store.models.marks("cat") == {bagged: True, marked: True} and check(store).problems == []
+
+
 def test_vectors_belong_to_their_encoder(store):
     ids = fill(store, "cat", [1, 2])
     store.put_vectors("small", [ids[1], "0" * 64], np.array([[1.5, 2], [3, 4]]))
