@@ -1,16 +1,11 @@
 """Ray workers that fetch and encode with the same code as a local run. They never see the store."""
 
 import asyncio
-import os
-import socket
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
 from itertools import count
 from typing import Any
-from unittest import mock
-
-from yarl import URL
 
 from ...corpus.download.downloader import DownloadError
 from ...corpus.download.fetcher import Encode, Failure, Fetcher, failure_of, read_file
@@ -19,53 +14,13 @@ from ...corpus.lists.sources import Source
 from ...corpus.records import NewImage
 from ...corpus.settings import IngestSettings
 from ...errors import BagrankError
+from .connection import connected, ray
 
-os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+__all__ = ["TRIES", "RayError", "RayWorkers", "connected", "explained", "ray"]
 
-try:
-    import ray
-    from ray.exceptions import RayActorError, RayError
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-except ModuleNotFoundError as error:
-    raise BagrankError("--ray needs an extra. Install bagrank with the extra `ray`.") from error
-
+RayError = ray.exceptions.RayError
 TRIES = 3
 _UNLIMITED = 1_000_000  # calls that wait for a turn must never keep out the call that ends one
-
-
-@contextmanager
-def private_cluster() -> Iterator[None]:
-    """A cluster that is started inside this listens on loopback, and has no dashboard process.
-
-    That process asks cloud metadata addresses where it runs, even with the dashboard and usage reporting off.
-    """
-    with (
-        mock.patch("ray._private.node.Node.start_api_server"),
-        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-        mock.patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),  # despite its name, on every system
-    ):
-        yield
-
-
-@contextmanager
-def connected(address: str) -> Iterator[int]:
-    """Join a cluster, or start one on this machine for the address `local`. Gives the number of its cores."""
-    options: dict[str, Any] = {"logging_level": "ERROR", "log_to_driver": False}
-    try:
-        if address == "local":
-            with private_cluster():
-                ray.init("local", include_dashboard=False, **options)
-        else:
-            if address != "auto":  # Ray itself would try for many minutes
-                head = URL(address if "://" in address else f"//{address}")
-                socket.create_connection((head.host, head.port or 0), timeout=10).close()
-            ray.init(address, **options)
-    except (OSError, ValueError, RuntimeError) as error:
-        raise BagrankError(f"Can't join Ray at {address}: {error}. Give its head's HOST:PORT, or `local`.") from error
-    try:
-        yield max(1, int(ray.cluster_resources().get("CPU", 0)))
-    finally:
-        ray.shutdown()
 
 
 class _SharedLimits:
@@ -137,7 +92,8 @@ class RayWorkers:
         self.keeps_bytes = settings.keep == "images"
         self._settings = settings
         self._make_encode = make_encode
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+        node = ray.get_runtime_context().get_node_id()
+        here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=True)
         self._shared = _spawn(_SharedLimits, num_cpus=0, scheduling_strategy=here, max_restarts=-1, max_task_retries=-1)
         self._numbers = count()
         self._ready: dict[int, Any] = {}
@@ -154,7 +110,7 @@ class RayWorkers:
             self._load[number] += 1
             try:
                 return await self._ready[number].get.remote(source, data)
-            except RayActorError:
+            except ray.exceptions.RayActorError:
                 self._replace(number)
             except RayError as error:
                 raise explained(error) from error
