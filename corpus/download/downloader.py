@@ -3,10 +3,11 @@
 import asyncio
 import time
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import aiohttp
 from aiohttp.abc import AbstractResolver
@@ -17,23 +18,23 @@ from yarl import URL
 
 from ...features.decode import MAX_BYTES
 from ..settings import DownloadSettings
+from . import wikimedia_files
+from .freshness import Freshness, Headers, freshness_of
 from .guard import DownloadError, Guard
 from .limits import LONGEST_WAIT, Limits, LocalLimits, PausedError, retry_after
 
-__all__ = ["DownloadError", "Downloader", "read_capped", "user_agent"]
+__all__ = ["DownloadError", "Downloader", "Fetched", "Freshness", "open_session", "read_capped", "user_agent"]
 
 AGENT = "bagrank"
 ATTEMPTS = 3
 MAX_REDIRECTS = 8
-MAX_ROBOTS_BYTES = 2**20
+MAX_HEADER_BYTES = 2**16  # a Content-Security-Policy can be far over aiohttp's 8,190
+MAX_ROBOTS_BYTES = 2**19  # RFC 9309 asks for the first 500 KiB at least
 MAX_CRAWL_DELAY = 30
 PATIENCE = 2 * LONGEST_WAIT  # seconds of pauses with no image between them, after which a host is left alone
 RETRIED = ("connection", "server_error", "rate_limited")
 
-# Wikimedia's robot policy: two downloads at once and 25 Mbit/s, over all its hosts together.
-WIKIMEDIA_CONNECTIONS = 2
-WIKIMEDIA_BYTES_A_SECOND = 25e6 / 8
-
+_REDIRECTS = (301, 302, 303, 307, 308)
 _OPT_OUTS = {"noai", "noimageai", "noindex", "noimageindex", "none"}
 _DIRECTIVES_WITH_VALUES = ("unavailable_after", "max-snippet", "max-image-preview", "max-video-preview")
 _STATUS_REASONS = {401: "forbidden", 403: "forbidden", 404: "not_found", 410: "not_found", 429: "rate_limited"}
@@ -44,13 +45,42 @@ def user_agent(contact: str) -> str:
     return f"{AGENT}/{version('bagrank')} {f'({contact}) ' if contact else ''}aiohttp/{aiohttp.__version__}"
 
 
+def open_session(contact: str, seconds: float | None = None, **options: Any) -> aiohttp.ClientSession:
+    """A session that says who is asking, and keeps no cookies."""
+    return aiohttp.ClientSession(
+        headers={"User-Agent": user_agent(contact)},
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(total=seconds),
+        max_field_size=MAX_HEADER_BYTES,
+        **options,
+    )
+
+
+class Fetched(NamedTuple):
+    """`data` is None if the caller's copy still holds. `freshness` is None if the reply is not to be used again."""
+
+    data: bytes | None
+    freshness: Freshness | None
+
+
 @dataclass
-class _Job:
+class _Download:
     """What one URL may still use. Waiting for a turn at a host does not count against `seconds`."""
 
     seconds: float
     max_bytes: int
-    robots: bool
+    robots: bool = False
+    cut_short: bool = False  # a body over `max_bytes` is cut, not refused
+    known: Freshness | None = None
+
+
+class _Hop(NamedTuple):
+    """One reply on the way to a file: 200, 304 or a redirect."""
+
+    url: URL
+    status: int
+    headers: Headers
+    body: bytes = b""
 
 
 class Downloader:
@@ -65,12 +95,9 @@ class Downloader:
         self._connections = asyncio.Semaphore(settings.connections)
         self._robots = TTLCache[URL, asyncio.Task[Protego | DownloadError]](maxsize=4096, ttl=3600)
         self._refusing_since = TTLCache[str, float](maxsize=4096, ttl=2 * PATIENCE)
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, resolver=self._guard, ttl_dns_cache=300),
-            headers={"User-Agent": user_agent(settings.contact), "Accept": "image/*,*/*;q=0.5"},
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(),
-        )
+        connector = aiohttp.TCPConnector(limit=0, resolver=self._guard, ttl_dns_cache=300)
+        self._session = open_session(settings.contact, connector=connector)
+        self._session.headers["Accept"] = "image/*,*/*;q=0.5"
 
     async def __aenter__(self) -> Self:
         return self
@@ -86,7 +113,18 @@ class Downloader:
 
     async def fetch(self, url: str, *, robots: bool = False, max_bytes: int = MAX_BYTES) -> bytes:
         """The body, or DownloadError. Crawls set `robots`, to obey robots.txt and X-Robots-Tag."""
-        job = _Job(self._settings.download_seconds, max_bytes, robots)
+        return (await self._download(url, _Download(self._settings.download_seconds, max_bytes, robots)))[-1].body
+
+    async def fetch_if_changed(self, url: str, known: Freshness | None, *, max_bytes: int = MAX_BYTES) -> Fetched:
+        """For a cache, which passes what the last call gave for this URL. While that is fresh, nothing is sent."""
+        if known and known.is_fresh:
+            return Fetched(None, known)
+        hops = await self._download(url, _Download(self._settings.download_seconds, max_bytes, known=known))
+        last, unchanged = hops[-1], hops[-1].status == 304
+        freshness = freshness_of(last.url, [hop.headers for hop in hops], known if unchanged else None)
+        return Fetched(None if unchanged else last.body, freshness)
+
+    async def _download(self, url: str, job: _Download) -> list[_Hop]:
         try:
             return await self._follow(url, job)
         except DownloadError as error:
@@ -101,35 +139,38 @@ class Downloader:
         await asyncio.sleep(0.25)
         return await retrying(self._follow, url, job)
 
-    async def _follow(self, text: str, job: _Job) -> bytes:
-        url = self._guard.check(text)
+    async def _follow(self, text: str, job: _Download) -> list[_Hop]:
+        url, hops = self._guard.check(text), []
         for _ in range(MAX_REDIRECTS + 1):
             interval = await self._ask_robots(url) if job.robots else 0
-            answer = await self._take_turn(url, interval, job)
-            if isinstance(answer, bytes):
-                return answer
-            url = self._guard.check(answer, base=url)
+            hops.append(hop := await self._take_turn(url, interval, job))
+            if hop.status not in _REDIRECTS:
+                return hops
+            url = self._guard.check(hop.headers["Location"], base=url)
         raise DownloadError("redirects", f"the URL redirects more than {MAX_REDIRECTS} times")
 
-    async def _take_turn(self, url: URL, interval: float, job: _Job) -> bytes | str:
+    async def _take_turn(self, url: URL, interval: float, job: _Download) -> _Hop:
         host = str(url.raw_host).rstrip(".")
-        is_wikimedia = f".{host}".endswith(".wikimedia.org")
+        is_wikimedia = wikimedia_files.is_host(host)
         name = "wikimedia.org" if is_wikimedia else host
-        in_flight = WIKIMEDIA_CONNECTIONS if is_wikimedia else self._settings.host_connections
+        in_flight = wikimedia_files.CONNECTIONS if is_wikimedia else self._settings.host_connections
+        # Originals are throttled while thumbnails still flow, so they sit out their pauses in a queue of their own.
+        queue = f"{name} originals" if is_wikimedia and wikimedia_files.is_original(str(url)) else name
+        own_turn = nullcontext() if queue == name else self._limits.slot(queue, in_flight)
         try:
-            async with self._limits.slot(name, in_flight, interval), self._connections:
+            async with own_turn, self._limits.slot(name, in_flight, interval), self._connections:
                 start = time.monotonic()
                 try:
                     async with asyncio.timeout(job.seconds):
-                        answer = await self._get(url, name, job)
+                        hop = await self._get(url, queue, job)
                 finally:
                     took = time.monotonic() - start
                     job.seconds -= took
                 if is_wikimedia:
-                    await asyncio.sleep(len(answer) * in_flight / WIKIMEDIA_BYTES_A_SECOND - took)
-                return answer
+                    await asyncio.sleep(len(hop.body) * in_flight / wikimedia_files.BYTES_A_SECOND - took)
+                return hop
         except PausedError:
-            raise DownloadError("rate_limited", f"{host} asked for a long pause; try again later") from None
+            raise self._refusal("rate_limited", f"{host} asked for a long pause; try again later", url) from None
         except TimeoutError:
             raise DownloadError("timeout", f"the download took over {self._settings.download_seconds:g} s") from None
         except aiohttp.ClientConnectorDNSError:
@@ -141,21 +182,27 @@ class Downloader:
         except (aiohttp.ClientError, OSError):
             raise DownloadError("connection", f"the connection to {host} failed or broke off") from None
 
-    async def _get(self, url: URL, name: str, job: _Job) -> bytes | str:
-        """The body, or where the reply redirects to."""
-        async with self._session.get(url, allow_redirects=False) as response:
-            status = response.status
-            if status in (301, 302, 303, 307, 308) and "Location" in response.headers:
-                return response.headers["Location"]
-            if status in (429, 503) and (seconds := retry_after(response.headers.get("Retry-After"))):
-                await self._pause(name, seconds)
+    async def _get(self, url: URL, queue: str, job: _Download) -> _Hop:
+        conditions = job.known.conditions(url) if job.known else None
+        async with self._session.get(url, allow_redirects=False, headers=conditions) as response:
+            status, headers = response.status, response.headers
+            if (status in _REDIRECTS and "Location" in headers) or (status == 304 and conditions):
+                return _Hop(url, status, headers)
+            if status in (429, 503) and (seconds := retry_after(headers.get("Retry-After"))):
+                await self._pause(queue, seconds)
             if status != 200:
                 reason = _STATUS_REASONS.get(status, "server_error" if status >= 500 else "http_error")
-                raise DownloadError(reason, f"the server answered HTTP {status}")
-            self._refusing_since.pop(name, None)
-            if job.robots and opts_out(response.headers.getall("X-Robots-Tag", ())):
+                raise self._refusal(reason, f"the server answered HTTP {status}", url)
+            self._refusing_since.pop(queue, None)
+            if job.robots and opts_out(headers.getall("X-Robots-Tag", ())):
                 raise DownloadError("opted_out", "the site's X-Robots-Tag header opts out of this use")
-            return await read_capped(response, job.max_bytes)
+            read = _read_start if job.cut_short else read_capped
+            return _Hop(url, status, headers, await read(response, job.max_bytes))
+
+    def _refusal(self, reason: str, message: str, url: URL) -> DownloadError:
+        wants_contact = reason in ("forbidden", "rate_limited") and wikimedia_files.is_host(str(url.raw_host))
+        advise = wants_contact and not self._settings.contact
+        return DownloadError(reason, f"{message}. {wikimedia_files.CONTACT_ADVICE}" if advise else message)
 
     async def _pause(self, name: str, seconds: float) -> None:
         """A host that only ever asks for one more pause would hold a crawl for hours."""
@@ -179,14 +226,24 @@ class Downloader:
 
     async def _read_robots(self, origin: URL) -> Protego | DownloadError:
         """As in RFC 9309, a missing file allows everything and an unreachable one nothing."""
+        job = _Download(self._settings.download_seconds, MAX_ROBOTS_BYTES, cut_short=True)
         try:
-            body = await self.fetch(f"{origin}/robots.txt", max_bytes=MAX_ROBOTS_BYTES)
+            body = (await self._download(f"{origin}/robots.txt", job))[-1].body
         except DownloadError as error:
-            if error.reason not in ("not_found", "forbidden", "http_error", "redirects", "too_many_bytes"):
+            if error.reason not in ("not_found", "forbidden", "http_error", "redirects"):
                 asyncio.get_running_loop().call_later(60, self._robots.pop, origin, None)
                 return error
-            body = b""
-        return Protego.parse(body.decode("utf-8-sig", errors="replace"))
+            return Protego.parse("")
+        if len(body) == MAX_ROBOTS_BYTES:  # half a rule would say something else
+            body = b"\n".join(body.splitlines()[:-1])
+        return await asyncio.to_thread(Protego.parse, body.decode("utf-8-sig", errors="replace"))
+
+
+async def _read_start(response: aiohttp.ClientResponse, size: int) -> bytes:
+    try:
+        return await response.content.readexactly(size)
+    except asyncio.IncompleteReadError as shorter:
+        return shorter.partial
 
 
 async def read_capped(response: aiohttp.ClientResponse, max_bytes: int) -> bytes:

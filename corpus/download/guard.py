@@ -2,9 +2,9 @@
 
 import asyncio
 import ipaddress
-import re
 import socket
 from collections.abc import Iterable
+from urllib.parse import quote
 
 from aiohttp import ThreadedResolver
 from aiohttp.abc import AbstractResolver, ResolveResult
@@ -18,7 +18,9 @@ LOOKUPS_AT_ONCE = 8  # more than this swamps home routers
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 _GLOBAL_UNICAST = ipaddress.ip_network("2000::/3")
 _PROTOCOL_ASSIGNMENTS = ipaddress.ip_network("192.0.0.0/24")  # older Pythons call most of it global
-_ENCODED_TARGET = re.compile(r"https?://[^/?#\\]+(/(?:[\w\-.~:/?@!$&'()*+,;=]|%[0-9a-f]{2})*)(#.*)?", re.I | re.A)
+# What a browser sends as it stands.
+_PLAIN_IN_PATH = "%/:@!$&'()*+,;=[]|"
+_PLAIN_IN_QUERY = _PLAIN_IN_PATH + "?{}^`\\"
 
 
 class DownloadError(InvalidInputError):
@@ -57,9 +59,7 @@ class Guard(AbstractResolver):
             host = url.raw_host.rstrip(".")
             is_address = ":" in host or host.replace(".", "").isdigit()
             public = not is_address or is_public(host)
-            # yarl would respell percent escapes, which breaks signed URLs.
-            encoded = _ENCODED_TARGET.fullmatch(text)
-            url = URL(f"{url.origin()}{encoded[1] if encoded else url.raw_path_qs}", encoded=True)
+            url = URL(f"{url.origin()}{_target(text, base)}", encoded=True)
         except (ValueError, IndexError):
             raise DownloadError("bad_url", "this is not a valid http or https URL") from None
         if not public and host not in self._allowed:
@@ -80,6 +80,14 @@ class Guard(AbstractResolver):
 
     async def close(self) -> None:
         await self._resolver.close()
+
+
+def _target(text: str, base: URL | None) -> str:
+    """The path and query with their percent escapes as written. yarl would respell them, which breaks signed URLs."""
+    url = base.join(URL(text, encoded=True)) if base else URL(text, encoded=True)
+    path = quote(url.raw_path, _PLAIN_IN_PATH, errors="surrogateescape")  # a Location header need not be UTF-8
+    query = quote(url.raw_query_string, _PLAIN_IN_QUERY, errors="surrogateescape")
+    return f"{path}?{query}" if query else path
 
 
 def _host_of(text: str) -> str:

@@ -13,7 +13,7 @@ import msgspec
 from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt, wait_exponential
 
 from ...errors import BagrankError
-from ..download.downloader import DownloadError, read_capped, user_agent
+from ..download.downloader import DownloadError, open_session, read_capped
 from ..download.limits import LONGEST_WAIT, LocalLimits, retry_after
 from ..records import plain_text
 from ..settings import CrawlSettings
@@ -98,11 +98,7 @@ class ApiSession:
         self._store = store
         self._limits = LocalLimits()
         self._warned: set[str] = set()
-        self._session = aiohttp.ClientSession(
-            headers={"User-Agent": user_agent(settings.contact)},
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(total=settings.engine_seconds),
-        )
+        self._session = open_session(settings.contact, settings.engine_seconds)
 
     async def close(self) -> None:
         await self._session.close()

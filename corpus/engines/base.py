@@ -6,6 +6,7 @@ from typing import ClassVar, TypeVar
 
 import msgspec
 
+from ..download.wikimedia_files import standard_thumbnail
 from ..lists.sources import Source
 from ..records import Provenance, Term, plain_text
 from .api import ApiSession, Quota, ServiceError, parse
@@ -71,9 +72,14 @@ def parse_each(results: list[msgspec.Raw], shape: type[T]) -> list[T]:
     return parsed
 
 
-def hit(engine: str, image: str | None, thumbnail: str | None, page: str | None, **credit: object) -> Source | None:
-    """None if the result has no address to download. `credit` has more fields of Provenance."""
+def hit(
+    engine: str, image: str | None, thumbnail: str | None, page: str | None, width: object = None, **credit: object
+) -> Source | None:
+    """None if the result has no address to download. `width` is the image's; `credit` has more fields of Provenance."""
     location, fallback = web_url(image) or web_url(thumbnail), web_url(thumbnail)
+    pixels = re.match(r"\d{1,6}", str(width))  # a number, or text such as "680 x 470"
+    if served := standard_thumbnail(location, int(pixels[0]) if pixels else None):
+        location, fallback = served, location
     fields = {name: plain_text(value) for name, value in credit.items()}
     fields["licence_url"] = web_url(fields.get("licence_url"))
     provenance = Provenance(location, web_url(page), engine=engine, **fields)

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from ..download.wikimedia_files import THUMBNAIL_WIDTH
 from ..lists.sources import Source
 from ..records import Term, plain_text
 from . import wikimedia
@@ -11,7 +12,6 @@ from .api import ApiSession, ServiceError
 from .base import Cursor, Engine, Results, hit, one_list, plain_words
 
 PAGE_SIZE = 50  # one request makes no more thumbnails than this
-THUMBNAIL_WIDTH = 500  # one of the few widths that are served
 DEPTH = 10_000
 MAX_PARTS = 5
 
@@ -24,6 +24,7 @@ class _ImageInfo(msgspec.Struct, frozen=True):
     url: str = ""
     thumburl: str = ""
     descriptionurl: str = ""
+    width: int | None = None
     extmetadata: dict[str, _Value] | list[None] = {}
 
 
@@ -66,7 +67,7 @@ class Commons(Engine):
             "gsrsearch": f"filetype:bitmap {plain_words(term.text)}",
             "gsrlimit": str(PAGE_SIZE),
             "prop": "imageinfo",
-            "iiprop": "url|extmetadata",
+            "iiprop": "url|size|extmetadata",
             "iiurlwidth": str(THUMBNAIL_WIDTH),
             "iiextmetadatafilter": "Artist|Attribution|Credit|LicenseShortName|LicenseUrl",
             "uselang": term.language,
@@ -87,7 +88,10 @@ class Commons(Engine):
 
 
 def source_of(file: File) -> Source | None:
-    """The thumbnail: originals run to hundreds of megabytes, and Wikimedia asks robots to leave them."""
+    """The thumbnail: originals run to hundreds of megabytes, and Wikimedia asks robots to leave them.
+
+    A narrow file's `thumburl` is its original, so `hit` needs the width to choose a smaller one.
+    """
     info = file.imageinfo[0] if file.imageinfo else _ImageInfo()
     metadata = info.extmetadata if isinstance(info.extmetadata, dict) else {}
     text = {name: plain_text(entry.value, markup=True) for name, entry in metadata.items()}
@@ -96,6 +100,7 @@ def source_of(file: File) -> Source | None:
         info.thumburl or info.url,
         None,
         info.descriptionurl,
+        info.width,
         title=file.title.partition(":")[2] or file.title,
         author=text.get("Attribution") or text.get("Artist") or text.get("Credit"),
         licence=text.get("LicenseShortName"),

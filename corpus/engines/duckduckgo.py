@@ -6,6 +6,7 @@ them, reports a block as an empty page, and may use Bing without safe search.
 
 import asyncio
 from importlib.util import find_spec
+from typing import Any
 
 import msgspec
 
@@ -35,6 +36,7 @@ class _Image(msgspec.Struct, frozen=True):
     thumbnail: str | None = None
     url: str | None = None
     title: str | None = None
+    width: Any = None
 
 
 class _Page(msgspec.Struct, frozen=True):
@@ -58,7 +60,9 @@ class DuckDuckGo(Engine):
             await self.client.take_turn(self.quota)
             body = await asyncio.to_thread(self._ask, term, page_number(cursor))
         images = parse_each(parse(body.encode(errors="replace"), _Page).results, _Image)
-        hits = [hit(self.name, image.image, image.thumbnail, image.url, title=image.title) for image in images]
+        hits = [
+            hit(self.name, image.image, image.thumbnail, image.url, image.width, title=image.title) for image in images
+        ]
         return one_list(self.name, hits, after(cursor))
 
     def _ask(self, term: Term, number: int) -> str:

@@ -26,6 +26,7 @@ class _Image(msgspec.Struct, frozen=True):
     license: str | None = None
     license_version: str | None = None
     license_url: str | None = None
+    width: int | None = None
 
 
 class _Page(msgspec.Struct, frozen=True):
@@ -101,6 +102,7 @@ def _source_of(image: _Image) -> Source | None:
         image.url,
         image.thumbnail,
         image.foreign_landing_url,
+        image.width,
         title=image.title,
         author=image.creator,
         licence=licence and f"{licence} {image.license_version or ''}",

@@ -26,6 +26,7 @@ class _Result(msgspec.Struct, frozen=True):
     thumbnail_src: str | None = None
     thumbnail: str | None = None
     img_format: str | None = None
+    resolution: Any = None
     title: Any = None
     author: Any = None
     category: str | None = None
@@ -56,6 +57,15 @@ class _Page(msgspec.Struct, frozen=True):
     unresponsive_engines: list[list[Any]] = []
 
 
+class _Upstream(msgspec.Struct, frozen=True):
+    name: str
+    categories: list[str] = []
+
+
+class _Config(msgspec.Struct, frozen=True):
+    engines: list[_Upstream]
+
+
 class Searxng(Engine):
     name = "searxng"
 
@@ -65,9 +75,12 @@ class Searxng(Engine):
             raise InvalidInputError("The engine searxng needs BAGRANK_SEARXNG_URL, the address of your own instance.")
         self.address = client.settings.searxng_url.rstrip("/").removesuffix("/search") + "/search"
         self.quota = Quota("SearXNG", in_flight=2)
+        self._chosen = client.settings.searxng_engines
+        self._offered: list[_Upstream] | None = None
 
     async def search(self, term: Term, cursor: Cursor) -> Results:
-        chosen = ",".join(self.client.settings.searxng_engines)
+        notes = await self._check_names() if self._chosen else []
+        chosen = ",".join(self._chosen)
         params = {
             "q": plain_words(term.text),
             "format": "json",
@@ -77,11 +90,32 @@ class Searxng(Engine):
         } | ({"engines": chosen} if chosen else {"categories": "images"})  # the two would be added together
         page = await self.client.call(self.quota, self.address, _read, params=params)
         silent = ", ".join(plain_text(": ".join(map(str, entry))) for entry in page.unresponsive_engines)
-        lists, skipped = _split(parse_each(page.results, _Result))
+        results = parse_each(page.results, _Result)
+        answering = {name for result in results for name in result.upstream if name}
+        if chosen and answering and answering.isdisjoint(self._chosen):
+            raise ServiceError(f"it asked other engines than those in BAGRANK_SEARXNG_ENGINES ({chosen}). Check them.")
+        lists, skipped = _split(results)
         if silent and not lists:
             raise ServiceError(f"the engines behind it did not answer ({silent})", term_only=True)
-        notes = [f"Some engines behind searxng did not answer ({silent})."] if silent else []
+        notes += [f"Some engines behind searxng did not answer ({silent})."] if silent else []
         return Results(lists, after(cursor), skipped, notes)
+
+    async def _check_names(self) -> list[str]:
+        """An instance drops the names that it lacks without a word, and with none left it searches the web."""
+        if self._offered is None:
+            url = self.address.removesuffix("search") + "config"
+            try:
+                self._offered = (await self.client.call(self.quota, url, lambda reply: reply.parse(_Config))).engines
+            except ServiceError:  # a proxy may pass on searches only
+                self._offered = []
+        unknown = set(self._chosen).difference(engine.name for engine in self._offered)
+        if not self._offered or not unknown:
+            return []
+        for_images = plain_text(", ".join(engine.name for engine in self._offered if "images" in engine.categories))
+        message = f"BAGRANK_SEARXNG_ENGINES names {', '.join(sorted(unknown))}, which the instance lacks."
+        if unknown.issuperset(self._chosen):
+            raise ServiceError(f"{message} Choose from {for_images}.")
+        return [message]
 
 
 def _read(reply: Reply) -> _Page:
@@ -105,7 +139,7 @@ def _split(results: list[_Result]) -> tuple[dict[str, list[Source]], list[str]]:
         image = result.image
         thumbnail = (result.thumbnail_src or result.thumbnail) if image or result.template == "images.html" else None
         page = None if result.url == image else result.url
-        source = hit(Searxng.name, image, thumbnail, page, title=result.title, author=result.author)
+        source = hit(Searxng.name, image, thumbnail, page, result.resolution, title=result.title, author=result.author)
         if result.is_icon or source is None:
             skipped.append("icon" if result.is_icon else "no_url")
             continue

@@ -1,5 +1,7 @@
 """Google Images through SerpApi, which needs a paid key."""
 
+from typing import Any
+
 import msgspec
 
 from ...errors import InvalidInputError
@@ -15,6 +17,7 @@ _GOOGLE_CODES = {"zh": "zh-cn", "zh-hans": "zh-cn", "zh-hant": "zh-tw", "zh-tw":
 class _Image(msgspec.Struct, frozen=True):
     position: int | None = None
     original: str | None = None
+    original_width: Any = None
     thumbnail: str | None = None
     link: str | None = None
     title: str | None = None
@@ -53,7 +56,10 @@ class SerpApi(Engine):
         images = await self.client.call(self.quota, self.address, _read, params=params)
         if all(image.position is not None for image in images):
             images.sort(key=lambda image: image.position or 0)
-        hits = [hit(self.name, image.original, image.thumbnail, image.link, title=image.title) for image in images]
+        hits = [
+            hit(self.name, image.original, image.thumbnail, image.link, image.original_width, title=image.title)
+            for image in images
+        ]
         return one_list(self.name, hits, after(cursor) if number < LAST_PAGE else None)
 
 

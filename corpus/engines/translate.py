@@ -22,7 +22,14 @@ MAX_SEARCH_LENGTH = 250
 _NOT_A_THING = re.compile(
     r"wiki[mp]edia|disambiguation|(family|given) name|surname|(scholarly|scientific) article", re.I
 )
-_A_WORK = re.compile(r"\b(album|song|single|film|novel|episode|painting|book|poem|series|video game|band)\b", re.I)
+# Local works often have no English description, so these words are in the default languages.
+_A_WORK = re.compile(
+    r"\b(album|song|single|film|novel|episode|painting|book|poem|series|video game|band"
+    r"|lied|roman (von|de)|chanson|álbum|canción|película|canzone|singolo|песня|альбом|фильм)\b"
+    r"|楽曲|シングル|アルバム|映画|小説|歌曲|单曲|單曲|专辑|專輯|电影|電影|小说|小說",
+    re.I,
+)
+_CAPITALISE_NOUNS = ("de", "lb")
 _ITEM_ID = re.compile(r"Q[1-9][0-9]{0,11}")
 
 
@@ -80,10 +87,7 @@ class Translator:
         kept = self._store.state(key, tuple[float, list[Meaning]])
         if kept and time.time() - kept[0] < KEPT_SECONDS:
             return kept[1]
-        search = {"search": keyword[:MAX_SEARCH_LENGTH], "language": language, "uselang": language}
-        params = {"action": "wbsearchentities", "type": "item", "limit": str(CANDIDATES)} | search
-        hits = (await wikimedia.call(self._client, self._client.settings.wikidata_url, params, _Hits)).search
-        hits = [hit for hit in hits if _ITEM_ID.fullmatch(hit.id)][:CANDIDATES]
+        hits = [hit for hit in await self._search(keyword, language) if _ITEM_ID.fullmatch(hit.id)][:CANDIDATES]
         entities = await self._entities([hit.id for hit in hits], [language, *languages]) if hits else {}
         found = _rank(keyword, language, languages, [(hit, entities[hit.id]) for hit in hits if hit.id in entities])
         await asyncio.to_thread(self._store.put_state, key, (time.time(), found))
@@ -107,6 +111,17 @@ class Translator:
         await asyncio.to_thread(self._store.put_state, key, found)
         return found
 
+    async def _search(self, keyword: str, language: str) -> list[_Hit]:
+        """Wikidata refuses a regional code that it lacks, such as es-mx. Then the wider language is asked."""
+        search = {"search": keyword[:MAX_SEARCH_LENGTH], "language": language, "uselang": language}
+        params = {"action": "wbsearchentities", "type": "item", "limit": str(CANDIDATES)} | search
+        try:
+            return (await wikimedia.call(self._client, self._client.settings.wikidata_url, params, _Hits)).search
+        except ServiceError as error:
+            if not error.term_only or "-" not in language:
+                raise
+        return await self._search(keyword, language.rpartition("-")[0])
+
     async def _entities(self, ids: list[str], languages: Sequence[str]) -> dict[str, _Entity]:
         """Without `languagefallback`, which would pass one English name off as many languages."""
         codes = dict.fromkeys([*languages, *map(base_language, languages), "en", "mul"])
@@ -125,10 +140,20 @@ def _rank(keyword: str, language: str, languages: Sequence[str], found: list[tup
             continue
         name = hit.match.text or hit.label
         exact = normalise(name) == normalise(keyword)
-        is_a_title = keyword.islower() and not name.islower() and _A_WORK.search(description)  # "red car": not the song
-        likely = exact and not is_a_title
+        likely = exact and (not _is_a_work(entity, description) or _typed_as_a_title(keyword, name, language))
         ranked.append(((likely, exact, len(entity.sitelinks)), _meaning(hit, entity, language, languages, likely)))
     return [meaning for _, meaning in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
+
+
+def _is_a_work(entity: _Entity, description: str) -> bool:
+    """A song or film, but not the thing "book". English labels tell them apart, since only names have capitals."""
+    return bool(_A_WORK.search(description)) and not _text(entity.labels, "en")[:1].islower()
+
+
+def _typed_as_a_title(keyword: str, title: str, language: str) -> bool:
+    """Only capitals tell the song "Red Car" from a red car, and not in every language."""
+    has_capitals = keyword != keyword.lower() and base_language(language) not in _CAPITALISE_NOUNS
+    return has_capitals and keyword.split() == title.split()
 
 
 def _meaning(hit: _Hit, entity: _Entity, language: str, languages: Sequence[str], likely: bool) -> Meaning:

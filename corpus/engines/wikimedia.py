@@ -4,14 +4,17 @@ from typing import TypeVar
 
 import msgspec
 
+from ..download.wikimedia_files import CONTACT_ADVICE
 from ..records import plain_text
 from ..settings import CrawlSettings
 from .api import ApiSession, Quota, Reply, ServiceError
 
 T = TypeVar("T")
 
-_CONTACT_ADVICE = "Set BAGRANK_CONTACT to your e-mail address or URL to get 200 requests a minute in place of 10."
-_PASSING_ERRORS = ("maxlag", "ratelimited", "readonly", "cirrussearch-too-busy-error")
+_PASSING_ERRORS = (
+    *("maxlag", "ratelimited", "readonly", "internal_api_error"),  # the last is followed by an exception's name
+    *("cirrussearch-too-busy-error", "cirrussearch-backend-error"),
+)
 
 
 class _Error(msgspec.Struct, frozen=True):
@@ -24,7 +27,7 @@ class _Envelope(msgspec.Struct, frozen=True):
 
 
 def quota(settings: CrawlSettings) -> Quota:
-    a_minute, to_lift = (200, "") if settings.contact else (10, _CONTACT_ADVICE)
+    a_minute, to_lift = (200, "") if settings.contact else (10, CONTACT_ADVICE)
     return Quota("Wikimedia", a_minute, interval=0.25, rest=5, to_lift=to_lift)
 
 
@@ -39,6 +42,6 @@ def read(reply: Reply, shape: type[T], advice: str = "") -> T:
     if reply.status != 200:
         raise reply.refusal(advice if reply.status in (403, 429) else "")
     if error := reply.parse(_Envelope).error:
-        retry = error.code in _PASSING_ERRORS
+        retry = error.code.startswith(_PASSING_ERRORS)
         raise ServiceError(plain_text(f"{error.code}: {error.info}"), retry=retry, term_only=not retry)
     return reply.parse(shape)

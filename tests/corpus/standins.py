@@ -10,6 +10,8 @@ They are made up from each service's published contract, errors included. None i
 
 import asyncio
 import io
+import re
+import socket
 import threading
 import time
 from collections import Counter, defaultdict
@@ -17,11 +19,16 @@ from typing import NamedTuple
 
 import numpy as np
 from aiohttp import web
+from aiohttp.abc import AbstractResolver
 from PIL import Image
 
 SERPAPI_KEY = "serpapi-key/0123456789"
 OPENVERSE_SECRET = "openverse-secret-0123"
 OPENVERSE_TOKEN = "openverse-token-4567"
+WIKIMEDIA_HOSTS = ("upload.wikimedia.org", "thumb.wikimedia.org")
+THUMBNAIL_WIDTHS = (20, 40, 60, 120, 250, 330, 500, 960, 1280, 1920, 3840)
+WIKIDATA_REGIONAL_CODES = ("en-gb", "de-at", "de-ch", "pt-br", "zh-hans", "zh-hant", "zh-cn", "zh-tw")
+SEARXNG_ENGINES = {"bing images": "images", "flickr": "images", "bing": "general"}
 BROKEN = ("missing", "forbidden", "html", "half", "drip", "error")
 
 
@@ -43,6 +50,26 @@ def answer(status=200, body="", **headers):
         return web.Response(status=status, body=body if isinstance(body, bytes) else body.encode(), headers=named)
 
     return handle
+
+
+class StubResolver(AbstractResolver):
+    """Every name is loopback. Like a home router, it fails above ten look-ups at once."""
+
+    def __init__(self):
+        self.active = 0
+
+    async def resolve(self, host, port=0, family=socket.AF_INET):
+        self.active += 1
+        try:
+            await asyncio.sleep(0.002)
+            if self.active > 10 or host == "unknown.test":
+                raise OSError("look-up failed")
+        finally:
+            self.active -= 1
+        return [{"hostname": host, "host": "127.0.0.1", "port": port, "family": socket.AF_INET, "proto": 0, "flags": 0}]
+
+    async def close(self):
+        pass
 
 
 class Seen(NamedTuple):
@@ -122,14 +149,17 @@ class Standins(Server):
         super().__init__(delay)
         self.results = {}
         self.thumbnails = {}
+        self.widths = {}
         self.items = {}
         self.searxng_page_size = 20
         self.routes |= {
+            "/robots.txt": b"User-agent: *\nDisallow: /openverse/v1/images/\n",
             "/wikidata": self._wikidata,
             "/commons": self._commons,
             "/openverse/v1/images/": self._openverse,
             "/openverse/v1/auth_tokens/token/": self._openverse_token,
             "/searxng/search": self._searxng,
+            "/searxng/config": self._searxng_config,
             "/serpapi": self._serpapi,
             "/ddgs": answer(body='<script>vqd="4-123"</script>'),
             "/ddgs/i.js": self._duckduckgo,
@@ -151,6 +181,20 @@ class Standins(Server):
 
     def add_images(self, images):
         return [self.add(f"/images/{len(self.routes)}.jpg", image) for image in images]
+
+    def add_wikimedia_file(self, seed, width=2000):
+        """The URL of an original, which is throttled while its standard thumbnails are served.
+
+        It has Wikimedia's host name, so download it only through a StubResolver.
+        """
+        folder, name = "/wikipedia/commons", f"a/ab/{seed}.jpg"
+        self.add(f"{folder}/{name}", answer(429, Retry_After="600"))
+        for step in THUMBNAIL_WIDTHS:
+            served = picture(seed, (step, step * 3 // 4)) if step < width and step <= 500 else answer(400)
+            self.add(f"{folder}/thumb/{name}/{step}px-{seed}.jpg", served)
+        url = f"http://upload.wikimedia.org:{self.port}{folder}/{name}"
+        self.widths[url] = width
+        return url
 
     def add_broken(self, kind):
         """The URL of an image that fails in one of the ways in BROKEN."""
@@ -177,6 +221,9 @@ class Standins(Server):
         if (refusal := _wikimedia_refusal(request)) is not None:
             return refusal
         if query["action"] == "wbsearchentities":
+            if "-" in query["language"] and query["language"] not in WIKIDATA_REGIONAL_CODES:
+                info = f'Unrecognized value for parameter "language": {query["language"]}.'
+                return web.json_response({"error": {"code": "badvalue", "info": info}})
             hits = []
             for item, (description, _, labels) in self.items.items():
                 label = labels.get(query["language"], labels.get("mul", ""))
@@ -212,6 +259,11 @@ class Standins(Server):
         files = []
         for rank, url in reversed(page):  # the real service does not send them in rank order either
             info = {"url": f"{self.url}/original", "thumburl": url, "descriptionurl": f"{self.url}/wiki/{rank}"}
+            if url in self.widths:
+                info |= {"url": url, "width": self.widths[url]}
+                if self.widths[url] > int(query["iiurlwidth"]):  # or else the original stands for its thumbnail
+                    scaled = rf"thumb\1/thumb/\2\3/{query['iiurlwidth']}px-\3"
+                    info["thumburl"] = re.sub(r"upload(.*/commons)/(.*/)(.*)", scaled, url)
             files.append({"title": f"File:{rank}.jpg", "index": rank, "imageinfo": [info | {"extmetadata": metadata}]})
         reply = {"batchcomplete": True} | ({"query": {"pages": files}} if files else {})
         return web.json_response(
@@ -230,6 +282,7 @@ class Standins(Server):
         credit |= {"license_url": "https://creativecommons.org/licenses/by-nc/2.0/"}
         results = [
             {"url": url, "thumbnail": self.thumbnails.get(url), "foreign_landing_url": f"{self.url}/page/{rank}"}
+            | {"width": self.widths.get(url)}
             | credit
             for rank, url in page
         ]
@@ -247,14 +300,22 @@ class Standins(Server):
             return web.Response(status=403)
         if len(query["language"].partition("-")[2]) not in (0, 2):
             return web.json_response({"error": "Invalid value for parameter language"}, status=400)
+        if "engines" in query and not SEARXNG_ENGINES.keys() & query["engines"].split(","):
+            article = {"template": "default.html", "engines": ["bing"], "url": f"{self.url}/page/1"}
+            return web.json_response({"results": [article]})
         page, _ = self._page("searxng", query["q"], (int(query["pageno"]) - 1) * size, size)
         results = [
             {"template": "images.html", "engine": "bing images", "engines": ["bing images"], "positions": [rank]}
             | {"img_src": url, "thumbnail_src": self.thumbnails.get(url), "url": f"{self.url}/page/{rank}"}
             | {"title": f"<b>{query['q']}</b> {rank}"}
+            | ({"resolution": f"{self.widths[url]} x 300"} if url in self.widths else {})
             for rank, url in page
         ]
         return web.json_response({"query": query["q"], "results": results, "unresponsive_engines": []})
+
+    async def _searxng_config(self, request):
+        engines = [{"name": name, "categories": [category]} for name, category in SEARXNG_ENGINES.items()]
+        return web.json_response({"engines": engines})
 
     async def _serpapi(self, request):
         query = request.query

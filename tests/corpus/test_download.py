@@ -2,41 +2,19 @@
 
 import asyncio
 import gzip
-import socket
 import time
 from email.utils import formatdate
 
 import pytest
 from aiohttp import web
-from aiohttp.abc import AbstractResolver
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bagrank.corpus.download.downloader import Downloader, DownloadError, opts_out, user_agent
+from bagrank.corpus.download.downloader import MAX_ROBOTS_BYTES, Downloader, DownloadError, opts_out, user_agent
 from bagrank.corpus.download.guard import Guard, is_public
 from bagrank.corpus.download.limits import retry_after
 from bagrank.corpus.settings import DownloadSettings
-from tests.corpus.standins import Server, answer, drip
-
-
-class StubResolver(AbstractResolver):
-    """Every name is loopback. Like a home router, it fails above ten look-ups at once."""
-
-    def __init__(self):
-        self.active = 0
-
-    async def resolve(self, host, port=0, family=socket.AF_INET):
-        self.active += 1
-        try:
-            await asyncio.sleep(0.002)
-            if self.active > 10 or host == "unknown.test":
-                raise OSError("look-up failed")
-        finally:
-            self.active -= 1
-        return [{"hostname": host, "host": "127.0.0.1", "port": port, "family": socket.AF_INET, "proto": 0, "flags": 0}]
-
-    async def close(self):
-        pass
+from tests.corpus.standins import Server, StubResolver, answer, drip
 
 
 @pytest.fixture
@@ -194,3 +172,44 @@ async def test_a_host_that_only_asks_for_pauses_is_given_up(server, monkeypatch)
     urls = [server.add(f"/busy/{number}", answer(429, Retry_After="1")) for number in range(30)]
     assert await fetch_all(urls, host_connections=1) == ["rate_limited"] * 30
     assert len(server.log) <= 3
+
+
+@pytest.mark.parametrize(
+    ("target", "sent"),
+    [
+        ("/a?sig=a%2Fb&crop[w]=80", "/a?sig=a%2Fb&crop[w]=80"),
+        ("/a?sig=a%2fb%7E%3D&t=a|b{c}&q=100%&r=a+b", "/a?sig=a%2fb%7E%3D&t=a|b{c}&q=100%&r=a+b"),
+        ("/my photo%2C.jpg?w=é 3%2F#top", "/my%20photo%2C.jpg?w=%C3%A9%203%2F"),
+    ],
+)
+async def test_escapes_are_kept_in_urls_and_in_every_kind_of_redirect(server, target, sent):
+    async def echo(request):
+        return web.Response(text=request.raw_path)
+
+    server.routes |= {"/a": echo, "/my photo,.jpg": echo}
+    places = [server.url + target, server.url.removeprefix("http:") + target, target, f"..{target}"]
+    hops = [server.add(f"/hops/{number}", answer(302, Location=place)) for number, place in enumerate(places)]
+    assert await fetch_all([server.url + target, *hops]) == [sent.encode()] * 5
+
+
+@given(st.text('ab/?&=%2F[]| é"<+'))
+def test_only_what_cannot_be_sent_is_escaped(text):
+    sent = Guard((), StubResolver()).check(f"http://a.test/x?q={text}").raw_path_qs
+    escapes = {ord(" "): "%20", ord("é"): "%C3%A9", ord('"'): "%22", ord("<"): "%3C"}
+    assert sent == f"/x?q={text.translate(escapes)}"
+
+
+async def test_long_headers_fail_nothing(server):
+    policy = {"Content_Security_Policy": "x" * 30_000}
+    server.add("/robots.txt", answer(body="User-agent: *\nDisallow: /private", **policy))
+    urls = [server.add(path, answer(body="x", **policy)) for path in ("/private", "/public")]
+    assert await fetch_all(urls, robots=True) == ["robots", b"x"]
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+async def test_the_start_of_a_huge_robots_txt_is_obeyed(server, zipped):
+    start = b"User-agent: *\n".ljust(500 * 1024 - 30, b"#") + b"\nDisallow: /private\n"
+    halved = b"\nDisallow: /"  # all that is read of the rule for /other
+    body = start.ljust(MAX_ROBOTS_BYTES - len(halved), b"#") + halved + b"other\n" + b"#" * 2**21
+    server.add("/robots.txt", answer(body=gzip.compress(body), Content_Encoding="gzip") if zipped else body)
+    assert await fetch_all([server.add("/private", b"x"), f"{server.url}/a"], robots=True) == ["robots", b"bytes"]

@@ -104,7 +104,7 @@ async def test_searxng_with_only_silent_engines_has_failed(web, connect):
     web.add(PATHS["searxng"], answer(body={"results": [], "unresponsive_engines": [["bing images", "CAPTCHA"]]}))
     with pytest.raises(ServiceError, match="bing images: CAPTCHA"):
         await make_engine("searxng", connect(searxng_engines=("bing images",))).search(CAT, {})
-    assert web.log[0].query["engines"] == "bing images" and "categories" not in web.log[0].query
+    assert web.log[-1].query["engines"] == "bing images" and "categories" not in web.log[-1].query
 
 
 async def test_searxng_results_are_unmerged_and_cleaned(web, connect):
@@ -224,6 +224,56 @@ async def test_a_phrase_is_searched_as_typed(web, connect):
     assert failed.terms == (Term("en", "blue car"),) and "403" in failed.notes[0]
 
 
+@pytest.mark.parametrize(
+    ("language", "keyword", "description", "chosen"),
+    [
+        ("ja", "赤い車", "1987 song", False),
+        ("ja", "赤い車", "1987年の楽曲", False),
+        ("zh", "红色汽车", "2003 film", False),
+        ("de", "Rotes Auto", "1987 song", False),
+        ("de", "Rotes Auto", "Roman temple", True),
+        ("fr", "Voiture Rouge", "1987 song", True),
+    ],
+)
+async def test_a_title_is_chosen_only_where_capitals_ask_for_it(web, connect, language, keyword, description, chosen):
+    web.add_item("Q1", description, en="Red Car", **{language: keyword})
+    found = await plan(connect(), keyword, (language, "en"), keyword_language=language)
+    assert (Term("en", "Red Car") in found.terms) == chosen
+
+
+async def test_a_kind_of_work_is_a_thing_in_every_language(web, connect):
+    web.add_item("Q1", "2003 film", 90, en="The Book", ja="本")
+    web.add_item("Q2", "medium for a novel or other text", 50, en="book", ja="本")
+    assert (await plan(connect(), "本", ("ja", "en"), keyword_language="ja")).sense.id == "Q2"
+
+
+async def test_a_regional_code_that_wikidata_lacks_is_still_translated(web, connect):
+    web.add_item("Q1", "small feline", es="gato", de="Katze")
+    found = await plan(connect(), "gato", ("es-mx", "de-li"), keyword_language="es-MX")
+    assert found.terms == (Term("es-mx", "gato"), Term("de-li", "Katze"))
+
+
+@pytest.mark.parametrize("code", ["cirrussearch-backend-error", "internal_api_error_DBQueryTimeoutError"])
+async def test_a_failure_of_wikimedias_backend_is_retried(web, connect, code):
+    web.once["/commons"].append(answer(body={"error": {"code": code}}))
+    assert len(locations(await make_engine("commons", connect()).search(CAT, {}))) == 50
+
+
+async def test_searxng_engines_that_the_instance_lacks_are_named(web, connect):
+    async def search(*names):
+        return await make_engine("searxng", connect(searxng_engines=names)).search(CAT, {})
+
+    with pytest.raises(ServiceError, match=r"names bing image, .* Choose from bing images, flickr\."):
+        await search("bing image")
+    assert web.seen(PATHS["searxng"]) == []
+    page = await search("bing images", "flikr")
+    assert len(locations(page)) == 20 and "names flikr" in page.notes[0]
+    web.add("/searxng/config", answer(404))
+    assert (await search("bing images")).notes == []
+    with pytest.raises(ServiceError, match="other engines than"):
+        await search("bing image")
+
+
 async def test_given_terms_ask_no_translator(web, connect):
     assert (await plan(connect(), "cat", terms=(CAT, Term("NL", "katze")))).terms == (Term("en", "cat"), CAT)
     assert web.log == []
@@ -239,8 +289,10 @@ async def test_recorded_commons_replies(web, connect, recorded):
     assert page.next == {"gsroffset": "2", "continue": "gsroffset||"}
     assert page.lists["commons"][0].provenance.licence == "Public domain"
     files = json.loads(recorded("commons-search-v1-unordered"))["query"]["pages"].values()
-    ranked = [file["imageinfo"][0]["thumburl"] for file in sorted(files, key=lambda file: file["index"])]
-    assert locations(await search(recorded("commons-search-v1-unordered"))) == ranked
+    ranked = [file["imageinfo"][0]["descriptionurl"] for file in sorted(files, key=lambda file: file["index"])]
+    page = await search(recorded("commons-search-v1-unordered"))
+    assert [source.provenance.page for source in page.lists["commons"]] == ranked
+    assert locations(page)[0].endswith("/250px-Cat_November_2010-1a.jpg")  # recorded as 272, which is no longer served
     assert locations(await search(recorded("wikipedia-search-empty-with-warning"))) == []
     rest = b'{"batchcomplete": true, "query": {"pages": [%b]}}' % recorded("commons-page-cc-by-sa")
     page = await search(recorded("commons-continue-without-imageinfo"), rest)

@@ -76,6 +76,8 @@ def test_a_crawl_through_a_real_searx(searx, bagrank):
     assert [(bag["engine"], bag["language"], bag["page"], bag["images"]) for bag in bags] == [
         ("searxng/stand in", language, page, 5) for language in ("en", "de") for page in (1, 2)
     ]
+    env = {"BAGRANK_SEARXNG_URL": address, "BAGRANK_SEARXNG_ENGINES": "stand-in"}
+    assert "Choose from stand in." in bagrank(*crawl, "dog", "--term", "en=dog", env=env, check=False).stderr
     upstream.routes["/find"] = b"<html></html>"
     failed = bagrank(*crawl, "dog", "--term", "en=dog", env={"BAGRANK_SEARXNG_URL": address}, check=False)
     assert failed.returncode == 1 and "did not answer (stand in" in failed.stderr
