@@ -1,33 +1,35 @@
-import re
 import subprocess
 import sys
-import tomllib
-from pathlib import Path
 
-from packaging.requirements import Requirement
-from packaging.version import Version
+from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 
-from bagrank.proto.generate import HERE, generate
+from bagrank.proto.generate import HERE, protoc, write_typings
+from bagrank.proto.v1 import reranker_pb2 as pb
+
+REMEDY = "run `python -m bagrank.proto.generate`"
+
+
+def without_json_names(messages):
+    """Which protoc writes into a descriptor set, and not into a stub."""
+    for message in messages:
+        without_json_names(message.nested_type)
+        for field in message.field:
+            field.ClearField("json_name")
 
 
 def test_the_stubs_match_the_proto(tmp_path):
-    generate(tmp_path)
-    fresh = {file.name: file.read_text() for file in (tmp_path / "v1").iterdir()}
-    committed = {file.name: file.read_text() for file in (HERE / "v1").glob("*_pb2*")}
-    assert len(fresh) == 4
-    assert committed == fresh, "run `python -m bagrank.proto.generate`"
+    protoc([f"--descriptor_set_out={tmp_path / 'set'}"])
+    (fresh,) = FileDescriptorSet.FromString((tmp_path / "set").read_bytes()).file
+    without_json_names(fresh.message_type)
+    assert FileDescriptorProto.FromString(pb.DESCRIPTOR.serialized_pb) == fresh, REMEDY
+    write_typings(tmp_path)
+    typings = {file.name: file.read_text() for file in tmp_path.rglob("*.pyi")}
+    assert typings == {file.name: file.read_text() for file in (HERE / "v1").glob("*.pyi")}, REMEDY
 
 
-def test_the_declared_floors_reach_the_versions_that_the_stubs_demand():
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    requirements = map(Requirement, project["dependencies"])
-    floors = {
-        one.name: Version(bound.version) for one in requirements for bound in one.specifier if bound.operator == ">="
-    }
-    grpcio = re.search(r"GRPC_GENERATED_VERSION = '(.+)'", (HERE / "v1/reranker_pb2_grpc.py").read_text())[1]
-    protobuf = re.search(r"Protobuf Python Version: (.+)", (HERE / "v1/reranker_pb2.py").read_text())[1]
-    assert floors["grpcio"] >= Version(grpcio)
-    assert floors["protobuf"] >= Version(protobuf)
+def test_the_stubs_demand_no_version_of_grpcio_or_protobuf():
+    assert "GRPC_GENERATED_VERSION" not in (HERE / "v1/reranker_pb2_grpc.py").read_text(), REMEDY
+    assert "runtime_version" not in (HERE / "v1/reranker_pb2.py").read_text(), REMEDY
 
 
 def test_the_client_imports_from_another_folder_and_stays_light(tmp_path):
