@@ -24,14 +24,15 @@ from ..proto.v1.reranker_pb2_grpc import RerankerStub
 from .client_messages import (
     ImageLike,
     LearnOptions,
+    RerankArguments,
     ServerError,
     Upload,
     explain,
     feedback_request,
     learn_request,
-    rerank_options,
+    rerank_request,
 )
-from .records import Effort, Ranking, Stored, Url
+from .records import Ranking, Stored, Url
 
 __all__ = ["AsyncClient", "Client", "ImageLike", "Ranking", "ServerError", "Stored", "Url"]
 
@@ -88,14 +89,12 @@ class Client(_Connection):
         query: str,
         images: Iterable[ImageLike],
         *,
-        effort: Effort = "balanced",
-        language: str | None = None,
-        push_down_duplicates: bool = False,
         timeout: float | None = None,
+        **options: Unpack[RerankArguments],
     ) -> Ranking:
         """Best first. A large list is streamed. An image that can't be read, here or there, is last with its reason."""
         upload = Upload(images)
-        reply = self._rerank(rerank_options(query, effort, language, push_down_duplicates), upload, timeout)
+        reply = self._rerank(rerank_request(query, options), upload, timeout)
         return upload.ranking(query, reply)
 
     def rerank_with_parts(
@@ -104,13 +103,12 @@ class Client(_Connection):
         images: Iterable[ImageLike],
         detectors: Sequence[str],
         *,
-        effort: Effort = "balanced",
-        language: str | None = None,
         timeout: float | None = None,
+        **options: Unpack[RerankArguments],
     ) -> tuple[Ranking, Parts]:
         """Rerank, and run the detectors on the images that score 0.5 or more."""
         upload = Upload(images)
-        reply = self._rerank(rerank_options(query, effort, language, False, detectors), upload, timeout)
+        reply = self._rerank(rerank_request(query, options, detectors), upload, timeout)
         return upload.ranking(query, reply), _parts(reply)
 
     def learn(
@@ -127,11 +125,12 @@ class Client(_Connection):
         wrong: Iterable[ImageLike] = (),
         *,
         others: Iterable[ImageLike] = (),
+        forget: Iterable[ImageLike] = (),
         language: str | None = None,
         timeout: float | None = None,
     ) -> pb.Model:
-        """Teach the query's model. `others` is the rest of the list, used if the query has no model yet."""
-        return self._call("Feedback", feedback_request(query, right, wrong, others, language), timeout).model
+        """Teach the query's model. `others` is the rest of the list, for a first model; `forget` takes marks back."""
+        return self._call("Feedback", feedback_request(query, right, wrong, others, forget, language), timeout).model
 
     def detect(
         self, detector: str, images: Iterable[ImageLike], *, all: bool = False, timeout: float | None = None
@@ -186,13 +185,11 @@ class AsyncClient(_Connection):
         query: str,
         images: Iterable[ImageLike],
         *,
-        effort: Effort = "balanced",
-        language: str | None = None,
-        push_down_duplicates: bool = False,
         timeout: float | None = None,
+        **options: Unpack[RerankArguments],
     ) -> Ranking:
         upload = Upload(images)
-        reply = await self._rerank(rerank_options(query, effort, language, push_down_duplicates), upload, timeout)
+        reply = await self._rerank(await asyncio.to_thread(rerank_request, query, options), upload, timeout)
         return upload.ranking(query, reply)
 
     async def rerank_with_parts(
@@ -201,12 +198,11 @@ class AsyncClient(_Connection):
         images: Iterable[ImageLike],
         detectors: Sequence[str],
         *,
-        effort: Effort = "balanced",
-        language: str | None = None,
         timeout: float | None = None,
+        **options: Unpack[RerankArguments],
     ) -> tuple[Ranking, Parts]:
         upload = Upload(images)
-        reply = await self._rerank(rerank_options(query, effort, language, False, detectors), upload, timeout)
+        reply = await self._rerank(await asyncio.to_thread(rerank_request, query, options, detectors), upload, timeout)
         return upload.ranking(query, reply), _parts(reply)
 
     async def learn(
@@ -223,10 +219,11 @@ class AsyncClient(_Connection):
         wrong: Iterable[ImageLike] = (),
         *,
         others: Iterable[ImageLike] = (),
+        forget: Iterable[ImageLike] = (),
         language: str | None = None,
         timeout: float | None = None,
     ) -> pb.Model:
-        request = await asyncio.to_thread(feedback_request, query, right, wrong, others, language)
+        request = await asyncio.to_thread(feedback_request, query, right, wrong, others, forget, language)
         return (await self._call("Feedback", request, timeout)).model
 
     async def detect(

@@ -11,7 +11,7 @@ import grpc
 from ..errors import BagrankError, InvalidInputError, NotFoundError
 from ..proto import MAX_MESSAGE_BYTES
 from ..proto.v1 import reranker_pb2 as pb
-from .records import Effort, Failed, Method, Ranking, Result, Stored, Url, check_effort
+from .records import Effort, Failed, Method, Ranking, Region, Result, Stored, Url, check_effort, split_query
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -22,6 +22,19 @@ ImageLike: TypeAlias = "str | os.PathLike[str] | bytes | Image | Url | Stored | 
 STREAM_MESSAGE_BYTES = 8 * 2**20
 _LARGEST_IMAGE = MAX_MESSAGE_BYTES - STREAM_MESSAGE_BYTES - 2**20
 _PNG_MODES = ("1", "L", "LA", "I;16", "P", "RGB", "RGBA")
+
+
+class RerankArguments(TypedDict, total=False):
+    """As in RerankRequest."""
+
+    effort: Effort
+    language: str | None
+    push_down_duplicates: bool
+    exclude: Sequence[str]
+    like: Iterable[ImageLike]
+    diverse: bool
+    use_model: bool
+    regions: bool
 
 
 class LearnOptions(TypedDict, total=False):
@@ -102,11 +115,13 @@ class Upload:
                 result.score,
                 (result.error and self.errors.get(result.index, result.error)) or None,
                 result.duplicate_of if result.HasField("duplicate_of") else None,
+                _region(result.region) if result.HasField("region") else None,
             )
             for result in reply.results
         ]
         method, version = cast(Method, reply.method), reply.model_version or None
-        return Ranking(query, method, reply.calibrated, results, version, reply.reads, dict(reply.seconds))
+        words, seconds = split_query(query)[0], dict(reply.seconds)
+        return Ranking(words, method, reply.calibrated, results, version, reply.reads, seconds, list(reply.warnings))
 
     def detections(self, replies: Iterable[pb.DetectResponse]) -> list[pb.Detections]:
         results = [result for reply in replies for result in reply.results]
@@ -115,20 +130,20 @@ class Upload:
         return results
 
 
-def rerank_options(
-    query: str, effort: Effort, language: str | None, push_down_duplicates: bool, detectors: Sequence[str] = ()
-) -> pb.RerankRequest:
-    check_effort(effort)
+def rerank_request(query: str, options: RerankArguments, detectors: Sequence[str] = ()) -> pb.RerankRequest:
+    """Without the list's images. It reads the examples' files."""
+    for name in options.keys() - RerankArguments.__annotations__:
+        raise TypeError(f"There is no option {name!r}. Choose from {', '.join(RerankArguments.__annotations__)}.")
+    check_effort(effort := options.get("effort", "balanced"))
+    converted = {
+        "effort": pb.Effort.Value(effort.upper()),
+        "exclude": _names(options.get("exclude", ())),
+        "like": _all_read(options.get("like", ()), "of the examples"),
+    }
     try:
-        return pb.RerankRequest(
-            query=query,
-            effort=pb.Effort.Value(effort.upper()),
-            language=language or "",
-            push_down_duplicates=push_down_duplicates,
-            detectors=_names(detectors),
-        )
+        return pb.RerankRequest(query=query, detectors=_names(detectors), **{**options, **converted})
     except UnicodeError:
-        raise InvalidInputError("The query is not valid Unicode text. Send it as UTF-8.") from None
+        raise InvalidInputError("The query or a text to exclude is not valid Unicode. Send it as UTF-8.") from None
 
 
 def learn_request(keyword: str, options: LearnOptions) -> pb.LearnRequest:
@@ -150,15 +165,29 @@ def feedback_request(
     right: Iterable[ImageLike],
     wrong: Iterable[ImageLike],
     others: Iterable[ImageLike],
+    forget: Iterable[ImageLike],
     language: str | None,
 ) -> pb.FeedbackRequest:
-    request = pb.FeedbackRequest(query=query, others=Upload(others).whole(), language=language or "")
-    for name, images in (("right", right), ("wrong", wrong)):
-        upload = Upload(images)
-        getattr(request, name).extend(upload.whole())
-        for index, reason in upload.errors.items():
-            raise InvalidInputError(f"Image {index + 1} of those marked {name}: {reason}.")
-    return request
+    return pb.FeedbackRequest(
+        query=query,
+        right=_all_read(right, "of those marked right"),
+        wrong=_all_read(wrong, "of those marked wrong"),
+        others=Upload(others).whole(),
+        forget=_all_read(forget, "of those to forget"),
+        language=language or "",
+    )
+
+
+def _all_read(images: Iterable[ImageLike], which: str) -> list[pb.Image]:
+    upload = Upload(images)
+    messages = upload.whole()
+    for index, reason in upload.errors.items():
+        raise InvalidInputError(f"Image {index + 1} {which}: {reason}.")
+    return messages
+
+
+def _region(region: pb.Region) -> Region:
+    return region.x, region.y, region.width, region.height
 
 
 def _message(image: ImageLike) -> tuple[pb.Image, int]:

@@ -11,9 +11,9 @@ Any call may end with:
   NOT_FOUND            the keyword or detector does not exist
   UNAUTHENTICATED      the API key is missing or wrong
   FAILED_PRECONDITION  the server is read-only, or the work failed for the reason given
-  RESOURCE_EXHAUSTED   the server is full (try again later), or one message is over 64 MiB (use StreamRerank)
+  RESOURCE_EXHAUSTED   the server or its disk is full (try again later), or a message is over 64 MiB (use StreamRerank)
   UNAVAILABLE          the server is shutting down
-  DEADLINE_EXCEEDED    the caller's deadline, or the server's limit on a call, has passed
+  DEADLINE_EXCEEDED    the caller's deadline, or the server's limit on a call, has passed; or the caller stopped sending
 """
 
 from collections import abc as _abc
@@ -103,18 +103,39 @@ class RerankRequest(_message.Message):
     LANGUAGE_FIELD_NUMBER: _builtins.int
     PUSH_DOWN_DUPLICATES_FIELD_NUMBER: _builtins.int
     DETECTORS_FIELD_NUMBER: _builtins.int
+    EXCLUDE_FIELD_NUMBER: _builtins.int
+    LIKE_FIELD_NUMBER: _builtins.int
+    DIVERSE_FIELD_NUMBER: _builtins.int
+    USE_MODEL_FIELD_NUMBER: _builtins.int
+    REGIONS_FIELD_NUMBER: _builtins.int
     query: _builtins.str
-    """Required. The words that the images should show."""
+    """The words that the images should show. Required, unless `like` has an image.
+    A query that is an image's URL or data URI counts as `like`, with no words.
+    """
     effort: Global___Effort.ValueType
     language: _builtins.str
     """The query's language, such as "de". With it, a translation of a keyword finds that keyword's model."""
     push_down_duplicates: _builtins.bool
     """Puts later copies of a picture behind the distinct ones."""
+    diverse: _builtins.bool
+    """Moves images that look much like a better one down the list."""
+    use_model: _builtins.bool
+    """False leaves out the query's trained model. Default: true."""
+    regions: _builtins.bool
+    """Asks for `Result.region`."""
     @_builtins.property
     def images(self) -> _containers.RepeatedCompositeFieldContainer[Global___Image]: ...
     @_builtins.property
     def detectors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Detectors to run on the images that score 0.5 or more. Their boxes are in `Result.parts`."""
+
+    @_builtins.property
+    def exclude(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the images should not show, up to 16 texts. The text model does not understand "without" in a query."""
+
+    @_builtins.property
+    def like(self) -> _containers.RepeatedCompositeFieldContainer[Global___Image]:
+        """Examples of what is wanted, up to 32."""
 
     def __init__(
         self,
@@ -125,12 +146,19 @@ class RerankRequest(_message.Message):
         language: _builtins.str = ...,
         push_down_duplicates: _builtins.bool = ...,
         detectors: _abc.Iterable[_builtins.str] | None = ...,
+        exclude: _abc.Iterable[_builtins.str] | None = ...,
+        like: _abc.Iterable[Global___Image] | None = ...,
+        diverse: _builtins.bool = ...,
+        use_model: _builtins.bool | None = ...,
+        regions: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_use_model", b"_use_model", "use_model", b"use_model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["detectors", b"detectors", "effort", b"effort", "images", b"images", "language", b"language", "push_down_duplicates", b"push_down_duplicates", "query", b"query"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_use_model", b"_use_model", "detectors", b"detectors", "diverse", b"diverse", "effort", b"effort", "exclude", b"exclude", "images", b"images", "language", b"language", "like", b"like", "push_down_duplicates", b"push_down_duplicates", "query", b"query", "regions", b"regions", "use_model", b"use_model"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__use_model: _TypeAlias = _typing.Literal["use_model"]  # noqa: Y015
+    _WhichOneofArgType__use_model: _TypeAlias = _typing.Literal["_use_model", b"_use_model"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__use_model) -> _WhichOneofReturnType__use_model | None: ...
 
 Global___RerankRequest: _TypeAlias = RerankRequest  # noqa: Y015
 
@@ -164,6 +192,7 @@ class RerankResponse(_message.Message):
     MODEL_VERSION_FIELD_NUMBER: _builtins.int
     READS_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     method: _builtins.str
     """"model" (a trained category model), "guided" (the list and the text model) or "consensus" (the list alone)."""
     calibrated: _builtins.bool
@@ -180,6 +209,10 @@ class RerankResponse(_message.Message):
     def seconds(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """The time of each stage."""
 
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What a caller would otherwise not notice, for people to read."""
+
     def __init__(
         self,
         *,
@@ -189,10 +222,11 @@ class RerankResponse(_message.Message):
         model_version: _builtins.int | None = ...,
         reads: _builtins.int = ...,
         seconds: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_model_version", b"_model_version", "model_version", b"model_version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_model_version", b"_model_version", "calibrated", b"calibrated", "method", b"method", "model_version", b"model_version", "reads", b"reads", "results", b"results", "seconds", b"seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_model_version", b"_model_version", "calibrated", b"calibrated", "method", b"method", "model_version", b"model_version", "reads", b"reads", "results", b"results", "seconds", b"seconds", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__model_version: _TypeAlias = _typing.Literal["model_version"]  # noqa: Y015
     _WhichOneofArgType__model_version: _TypeAlias = _typing.Literal["_model_version", b"_model_version"]  # noqa: Y015
@@ -209,6 +243,7 @@ class Result(_message.Message):
     ERROR_FIELD_NUMBER: _builtins.int
     DUPLICATE_OF_FIELD_NUMBER: _builtins.int
     PARTS_FIELD_NUMBER: _builtins.int
+    REGION_FIELD_NUMBER: _builtins.int
     index: _builtins.int
     """The image's place in the request, from 0. Always set: `optional` makes JSON tools print a 0."""
     score: _builtins.float
@@ -221,6 +256,10 @@ class Result(_message.Message):
     def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Part]:
         """What the request's detectors found."""
 
+    @_builtins.property
+    def region(self) -> Global___Region:
+        """The part of the image that fits the query best, if the request asked for it and the text model read the image."""
+
     def __init__(
         self,
         *,
@@ -229,10 +268,11 @@ class Result(_message.Message):
         error: _builtins.str = ...,
         duplicate_of: _builtins.int | None = ...,
         parts: _abc.Iterable[Global___Part] | None = ...,
+        region: Global___Region | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_duplicate_of", b"_duplicate_of", "_index", b"_index", "_score", b"_score", "duplicate_of", b"duplicate_of", "index", b"index", "score", b"score"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_duplicate_of", b"_duplicate_of", "_index", b"_index", "_score", b"_score", "duplicate_of", b"duplicate_of", "index", b"index", "region", b"region", "score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_duplicate_of", b"_duplicate_of", "_index", b"_index", "_score", b"_score", "duplicate_of", b"duplicate_of", "error", b"error", "index", b"index", "parts", b"parts", "score", b"score"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_duplicate_of", b"_duplicate_of", "_index", b"_index", "_score", b"_score", "duplicate_of", b"duplicate_of", "error", b"error", "index", b"index", "parts", b"parts", "region", b"region", "score", b"score"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__duplicate_of: _TypeAlias = _typing.Literal["duplicate_of"]  # noqa: Y015
     _WhichOneofArgType__duplicate_of: _TypeAlias = _typing.Literal["_duplicate_of", b"_duplicate_of"]  # noqa: Y015
@@ -248,6 +288,43 @@ class Result(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__score) -> _WhichOneofReturnType__score | None: ...
 
 Global___Result: _TypeAlias = Result  # noqa: Y015
+
+@_typing.final
+class Region(_message.Message):
+    """A box in shares of the upright image's width and height, from its top left corner."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    X_FIELD_NUMBER: _builtins.int
+    Y_FIELD_NUMBER: _builtins.int
+    WIDTH_FIELD_NUMBER: _builtins.int
+    HEIGHT_FIELD_NUMBER: _builtins.int
+    x: _builtins.float
+    y: _builtins.float
+    width: _builtins.float
+    height: _builtins.float
+    def __init__(
+        self,
+        *,
+        x: _builtins.float | None = ...,
+        y: _builtins.float | None = ...,
+        width: _builtins.float = ...,
+        height: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_x", b"_x", "_y", b"_y", "x", b"x", "y", b"y"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_x", b"_x", "_y", b"_y", "height", b"height", "width", b"width", "x", b"x", "y", b"y"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__x: _TypeAlias = _typing.Literal["x"]  # noqa: Y015
+    _WhichOneofArgType__x: _TypeAlias = _typing.Literal["_x", b"_x"]  # noqa: Y015
+    _WhichOneofReturnType__y: _TypeAlias = _typing.Literal["y"]  # noqa: Y015
+    _WhichOneofArgType__y: _TypeAlias = _typing.Literal["_y", b"_y"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__x) -> _WhichOneofReturnType__x | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__y) -> _WhichOneofReturnType__y | None: ...
+
+Global___Region: _TypeAlias = Region  # noqa: Y015
 
 @_typing.final
 class Part(_message.Message):
@@ -374,6 +451,7 @@ class LearnResponse(_message.Message):
     TOTAL_FIELD_NUMBER: _builtins.int
     CATEGORY_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     stage: _builtins.str
     """What the job is doing, for people to read, and the steps of that stage."""
     done: _builtins.int
@@ -386,6 +464,10 @@ class LearnResponse(_message.Message):
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """In the last message only: engines that failed, and other things worth knowing."""
 
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """In the last message only: the new model's warnings."""
+
     def __init__(
         self,
         *,
@@ -394,10 +476,11 @@ class LearnResponse(_message.Message):
         total: _builtins.int = ...,
         category: Global___Category | None = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["category", b"category"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["category", b"category", "done", b"done", "notes", b"notes", "stage", b"stage", "total", b"total"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["category", b"category", "done", b"done", "notes", b"notes", "stage", b"stage", "total", b"total", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -412,19 +495,24 @@ class FeedbackRequest(_message.Message):
     WRONG_FIELD_NUMBER: _builtins.int
     OTHERS_FIELD_NUMBER: _builtins.int
     LANGUAGE_FIELD_NUMBER: _builtins.int
+    FORGET_FIELD_NUMBER: _builtins.int
     query: _builtins.str
     """Required."""
     language: _builtins.str
     """As in RerankRequest."""
     @_builtins.property
     def right(self) -> _containers.RepeatedCompositeFieldContainer[Global___Image]:
-        """Images that show the query, and images that don't. At least one is needed."""
+        """Images that show the query, and images that don't. These or `forget` must have an image."""
 
     @_builtins.property
     def wrong(self) -> _containers.RepeatedCompositeFieldContainer[Global___Image]: ...
     @_builtins.property
     def others(self) -> _containers.RepeatedCompositeFieldContainer[Global___Image]:
         """The unmarked rest of the list, from which a first model is made if the query has none."""
+
+    @_builtins.property
+    def forget(self) -> _containers.RepeatedCompositeFieldContainer[Global___Image]:
+        """Images whose marks are taken back."""
 
     def __init__(
         self,
@@ -434,10 +522,11 @@ class FeedbackRequest(_message.Message):
         wrong: _abc.Iterable[Global___Image] | None = ...,
         others: _abc.Iterable[Global___Image] | None = ...,
         language: _builtins.str = ...,
+        forget: _abc.Iterable[Global___Image] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["language", b"language", "others", b"others", "query", b"query", "right", b"right", "wrong", b"wrong"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["forget", b"forget", "language", b"language", "others", b"others", "query", b"query", "right", b"right", "wrong", b"wrong"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -448,18 +537,24 @@ class FeedbackResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     MODEL_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def model(self) -> Global___Model:
         """The version that now serves the query."""
+
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """That model's warnings."""
 
     def __init__(
         self,
         *,
         model: Global___Model | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -472,20 +567,26 @@ class Model(_message.Message):
     KEYWORD_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     keyword: _builtins.str
     version: _builtins.int
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Reasons to trust it less, found when it was trained."""
+
     def __init__(
         self,
         *,
         keyword: _builtins.str = ...,
         version: _builtins.int = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "keyword", b"keyword", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "keyword", b"keyword", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

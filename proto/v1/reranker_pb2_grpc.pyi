@@ -11,9 +11,9 @@ Any call may end with:
   NOT_FOUND            the keyword or detector does not exist
   UNAUTHENTICATED      the API key is missing or wrong
   FAILED_PRECONDITION  the server is read-only, or the work failed for the reason given
-  RESOURCE_EXHAUSTED   the server is full (try again later), or one message is over 64 MiB (use StreamRerank)
+  RESOURCE_EXHAUSTED   the server or its disk is full (try again later), or a message is over 64 MiB (use StreamRerank)
   UNAVAILABLE          the server is shutting down
-  DEADLINE_EXCEEDED    the caller's deadline, or the server's limit on a call, has passed
+  DEADLINE_EXCEEDED    the caller's deadline, or the server's limit on a call, has passed; or the caller stopped sending
 """
 
 from bagrank.proto.v1 import reranker_pb2 as _reranker_pb2
@@ -54,7 +54,7 @@ class RerankerStub:
     """
     Learn: _grpc.UnaryStreamMultiCallable[_reranker_pb2.LearnRequest, _reranker_pb2.LearnResponse]
     """Crawls a keyword and trains its model, reporting progress. The last message has the category.
-    The job goes on if the caller leaves, and a second call for that keyword watches the same job.
+    The job goes on if the caller leaves, and a second call for that keyword and sense watches the same job.
     """
     Feedback: _grpc.UnaryUnaryMultiCallable[_reranker_pb2.FeedbackRequest, _reranker_pb2.FeedbackResponse]
     """Stores the marked images and makes a new version of the query's model, or its first."""
@@ -82,7 +82,7 @@ class RerankerAsyncStub(RerankerStub):
     """
     Learn: _aio.UnaryStreamMultiCallable[_reranker_pb2.LearnRequest, _reranker_pb2.LearnResponse]  # type: ignore[assignment]
     """Crawls a keyword and trains its model, reporting progress. The last message has the category.
-    The job goes on if the caller leaves, and a second call for that keyword watches the same job.
+    The job goes on if the caller leaves, and a second call for that keyword and sense watches the same job.
     """
     Feedback: _aio.UnaryUnaryMultiCallable[_reranker_pb2.FeedbackRequest, _reranker_pb2.FeedbackResponse]  # type: ignore[assignment]
     """Stores the marked images and makes a new version of the query's model, or its first."""
@@ -125,7 +125,7 @@ class RerankerServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_reranker_pb2.LearnResponse], _abc.AsyncIterator[_reranker_pb2.LearnResponse]]:
         """Crawls a keyword and trains its model, reporting progress. The last message has the category.
-        The job goes on if the caller leaves, and a second call for that keyword watches the same job.
+        The job goes on if the caller leaves, and a second call for that keyword and sense watches the same job.
         """
 
     @_abc_1.abstractmethod

@@ -6,30 +6,44 @@ import time
 from collections.abc import Mapping, Sequence
 from functools import partial
 from importlib.metadata import version
+from itertools import chain, islice
 from typing import cast
+from weakref import WeakKeyDictionary
 
 import msgspec
 
 from ...corpus.crawl.plan import CrawlRequest, checked_words
 from ...corpus.download.downloader import Downloader
 from ...corpus.download.limits import LocalLimits
-from ...corpus.records import Sense, Version
+from ...corpus.records import Sense, Version, normalise
 from ...corpus.settings import CrawlSettings, DownloadSettings
 from ...corpus.store import Store
-from ...errors import BagrankError
+from ...errors import BagrankError, InvalidInputError
 from ...features.decode import MAX_BYTES, MAX_PIXELS
 from ...proto import MAX_MESSAGE_BYTES
 from ..catalogue import Catalogue
 from ..learn import Learned, Learner
-from ..records import MAX_IMAGES, MAX_QUERY_LENGTH, Effort, ImageInput, Ranking, Url, check_request
+from ..records import (
+    CUT,
+    MAX_IMAGES,
+    MAX_QUERY_LENGTH,
+    Effort,
+    Failed,
+    ImageInput,
+    Ranking,
+    Url,
+    check_request,
+    split_query,
+)
 from ..reranker import Reranker
 from ..settings import ServeSettings
 from ..vectors.fetching import fetch_urls
+from .addresses import image_at
 from .admission import Admission, Call
 from .jobs import Job, Jobs
 from .parts import Box, Found, Part, PartFinder
 from .status import UnauthenticatedError
-from .telemetry import Telemetry
+from .telemetry import Telemetry, without_secrets
 
 Images = Sequence[ImageInput | Url]
 
@@ -55,12 +69,25 @@ class Info(msgspec.Struct, frozen=True):
     detectors: list[str]
 
 
-class Options(msgspec.Struct, frozen=True):
-    """Of a rerank call. `top_n` limits the images on which the detectors run."""
+class RerankOptions(msgspec.Struct, frozen=True, kw_only=True):
+    """The keyword arguments of `Reranker.rerank` that a front passes on as they are."""
 
     effort: Effort
     language: str | None
     push_down_duplicates: bool
+    exclude: Sequence[str]
+    diverse: bool
+    use_model: bool
+    regions: bool
+
+
+class RerankCall(msgspec.Struct, frozen=True):
+    """`top_n` limits the images on which the detectors run."""
+
+    query: str
+    images: Images
+    like: Images
+    options: RerankOptions
     detectors: Sequence[str]
     top_n: int | None = None
 
@@ -81,6 +108,7 @@ class Core:
         self._downloader = Downloader(crawling)
         store = reranker.store
         self._learner = Learner(store, reranker, crawling) if store and not store.readonly else None
+        self._learning = WeakKeyDictionary[asyncio.Task[Learned], str]()
         self._version = version("bagrank")
         self.telemetry.gauge("ready", "1 while the server is healthy.").set_function(lambda: self.healthy)
         self.telemetry.gauge("calls_in_progress", "Admitted calls.").set_function(lambda: self.admission.calls)
@@ -113,21 +141,22 @@ class Core:
             raise BagrankError(_READ_ONLY)
         return self.reranker.store
 
-    async def rerank(
-        self, call: Call, query: str, images: Images, options: Options
-    ) -> tuple[Ranking, dict[int, list[Part]]]:
+    async def rerank(self, call: Call, request: RerankCall) -> tuple[Ranking, dict[int, list[Part]]]:
         """The ranking, and the parts that were asked for by the image's index."""
-        check_request(query, len(images), options.effort)
-        detectors, seconds = self._parts.check(options.detectors), dict[str, float]()
-        inputs = await self._fetch(call, images, seconds)
-        how = {name: getattr(options, name) for name in ("effort", "language", "push_down_duplicates")}
+        (query, address), like, options = split_query(request.query), request.like, request.options
+        if address:
+            like = [await call.run(partial(_example_at, address)), *like]
+        check_request(query, len(request.images), options.effort, options.exclude, len(like))
+        detectors, seconds = self._parts.check(request.detectors), dict[str, float]()
+        like, inputs = await self._fetch(call, [like, request.images], seconds)
+        how = msgspec.structs.asdict(options) | {"like": like}
         ranking = self.reranker.rerank_if_cheap(query, inputs, **how)
         if ranking is None:
             ranking = await call.run(partial(self.reranker.rerank, query, inputs, **how, cancel=call.cancel))
         parts = {}
         if detectors:
             start = time.perf_counter()
-            chosen = [result.index for result in ranking.results[: options.top_n] if result.score >= 0.5]
+            chosen = [result.index for result in ranking.results[: request.top_n] if result.score >= CUT]
             found = await call.run(
                 partial(self._parts.find, detectors, [inputs[i] for i in chosen], False, call.cancel)
             )
@@ -140,7 +169,8 @@ class Core:
 
     async def detect(self, call: Call, detector: str, images: Images, weak: bool) -> list[Found]:
         names = self._parts.check([detector])
-        return await call.run(partial(self._parts.find, names, await self._fetch(call, images, {}), weak, call.cancel))
+        (inputs,) = await self._fetch(call, [images], {})
+        return await call.run(partial(self._parts.find, names, inputs, weak, call.cancel))
 
     def train_detector(self, name: str, keyword: str, boxes: Mapping[str, Sequence[Box]]) -> Job[Version]:
         self.writable_store().category(keyword)
@@ -150,24 +180,37 @@ class Core:
         return self.jobs.start("detector", name, lambda report: asyncio.to_thread(train, report))
 
     async def feedback(
-        self, call: Call, query: str, right: Images, wrong: Images, others: Images, language: str | None
+        self,
+        call: Call,
+        query: str,
+        right: Images,
+        wrong: Images,
+        others: Images,
+        language: str | None,
+        forget: Images = (),
     ) -> Version:
         self.writable_store()
-        check_request(query, len(right) + len(wrong) + len(others))
-        inputs, marked = await self._fetch(call, [*right, *wrong, *others], {}), len(right) + len(wrong)
-        marks = inputs[: len(right)], inputs[len(right) : marked]
-        return await call.run(partial(self.reranker.feedback, query, *marks, others=inputs[marked:], language=language))
+        if split_query(query)[1]:
+            raise InvalidInputError("Marks are kept for words, and this query is an image. Give the words for it.")
+        lists = [right, wrong, forget, others]
+        check_request(query, sum(map(len, lists)))
+        right, wrong, forget, others = await self._fetch(call, lists, {})
+        teach = partial(self.reranker.feedback, query, right, wrong, others=others, forget=forget, language=language)
+        return await call.run(teach)
 
     async def senses(self, keyword: str, language: str) -> list[Sense]:
         return await self._writable_learner().senses(keyword, language)
 
     def learn(self, request: CrawlRequest) -> Job[Learned]:
-        learner = self._writable_learner()
-        return self.jobs.start("learn", checked_words(request.keyword), partial(learner.learn, request))
+        """Callers who ask for one keyword in one sense share a job."""
+        learner, keyword = self._writable_learner(), normalise(checked_words(request.keyword))
+        job = self.jobs.start("learn", repr((keyword, (request.sense or "").strip())), partial(learner.learn, request))
+        self._learning[job.task] = keyword
+        return job
 
     async def delete(self, call: Call, keyword: str) -> int:
         store = self.writable_store()
-        if self.jobs.running("learn", keyword):
+        if any(normalise(keyword) == name and not task.done() for task, name in self._learning.items()):
             raise BagrankError(f"{keyword!r} is being learned. Delete it when that is done.")
         return await call.run(partial(store.delete, keyword))
 
@@ -176,16 +219,18 @@ class Core:
             raise BagrankError(_READ_ONLY)
         return self._learner
 
-    async def _fetch(self, call: Call, images: Images, stages: dict[str, float]) -> Sequence[ImageInput]:
+    async def _fetch(self, call: Call, lists: Sequence[Images], stages: dict[str, float]) -> list[Sequence[ImageInput]]:
         """Wait for the encoders, and download the URLs in a share of the time that leaves enough to rank them."""
         await self.loaded.wait()
+        images = list(chain.from_iterable(lists))
         if Url not in set(map(type, images)):
-            return cast(Sequence[ImageInput], images)
+            return cast(list[Sequence[ImageInput]], lists)
         left = call.seconds_left
         seconds = max(left / 4, min(left / 2, left - len(images) * RANKING_SECONDS_AN_IMAGE))
         inputs = await fetch_urls(images, _CallDownloader(self._downloader, self._crawling, call), seconds, call.room)
         stages["download"] = left - call.seconds_left
-        return inputs
+        in_order = (Failed(without_secrets(one.reason)) if isinstance(one, Failed) else one for one in inputs)
+        return [list(islice(in_order, len(part))) for part in lists]
 
 
 class _CallDownloader:
@@ -207,6 +252,13 @@ class _CallDownloader:
         return data
 
 
+def _example_at(address: str) -> bytes | Url | Failed:
+    image = image_at(address)
+    if image is None:
+        raise InvalidInputError("The query is a data URI that is not in base64. Give it as data:image/jpeg;base64,...")
+    return image
+
+
 def same(given: str, secret: str) -> bool:
     """Compare in a time that tells nothing of the secret."""
     return hmac.compare_digest(given.encode(errors="replace"), secret.encode())
@@ -215,4 +267,8 @@ def same(given: str, secret: str) -> bool:
 def notes_of(learned: Learned) -> list[str]:
     crawl = learned.crawl
     failures = (f"{name} failed: {engine.error}" for name, engine in crawl.engines.items() if engine.error)
-    return [*failures, *crawl.plan.notes, *crawl.notes]
+    return [without_secrets(note) for note in (*failures, *crawl.plan.notes, *crawl.notes)]
+
+
+def warnings_of(model: Version) -> list[str]:
+    return model.summary.get("warnings", [])

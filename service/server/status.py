@@ -1,14 +1,19 @@
 """The errors that only a server has, and the status that each error gets on each front."""
 
+import errno
 import logging
+import os
 from typing import NamedTuple
 
 from grpc import StatusCode
 
+from ...corpus.storage.database import StoreError
 from ...errors import BagrankError, InvalidInputError, NotFoundError
 from ..records import CancelledCallError
+from .telemetry import without_secrets
 
 MAX_DETAIL_BYTES = 2000  # gRPC drops a status over 8 KiB, and escapes may triple it
+_DISK_CODES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 
 log = logging.getLogger("bagrank")
 
@@ -54,8 +59,20 @@ _STATUSES = (
 
 def status_of(error: Exception) -> Status:
     """Any error but ours is a fault in the server: it is logged, and the caller learns nothing of it."""
+    if _is_full_disk(error):
+        log.error("disk full: %s", error)
+        detail = "The server's disk is full or failing, so the change was not made. Free some space, and try again."
+        return Status(StatusCode.RESOURCE_EXHAUSTED, 507, detail)
+    if isinstance(error, StoreError):
+        log.error("store failed: %s", error)
     for kind, code, http in _STATUSES:
         if isinstance(error, kind):
-            return Status(code, http, str(error).encode(errors="replace")[:MAX_DETAIL_BYTES].decode(errors="ignore"))
+            text = without_secrets(str(error)[: 4 * MAX_DETAIL_BYTES])
+            return Status(code, http, text.encode(errors="replace")[:MAX_DETAIL_BYTES].decode(errors="ignore"))
     log.error("unexpected error", exc_info=error)
     return Status(StatusCode.INTERNAL, 500, "The server failed. Its log has the cause.")
+
+
+def _is_full_disk(error: Exception) -> bool:
+    """By the system's words, since the store passes on only those."""
+    return isinstance(error, OSError | StoreError) and any(os.strerror(code) in str(error) for code in _DISK_CODES)

@@ -2,15 +2,19 @@
 
 import json
 import logging
+import re
 import sys
 from datetime import UTC, datetime
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from ...corpus.redaction import shown_text
 from ..records import Ranking
 from ..settings import ServeSettings
 
 BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+
+_FOLDERS = re.compile(r"""(?<![^\s'"(=])(?:/|[A-Za-z]:\\)(?:[^/\\\s'"]+(?: [^/\\\s'"]+)?[/\\])+""")
 
 log = logging.getLogger("bagrank")
 
@@ -46,6 +50,11 @@ class Telemetry:
             self._stages.labels(stage).inc(max(seconds, 0))
 
 
+def without_secrets(text: str) -> str:
+    """For replies and the log: no password or signature in a URL, and of an absolute path only its last name."""
+    return _FOLDERS.sub("", shown_text(text))
+
+
 def event(name: str, **fields: object) -> None:
     log.info(name, extra={"fields": fields})
 
@@ -57,11 +66,12 @@ class _Formatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         moment, fields = datetime.fromtimestamp(record.created, UTC), getattr(record, "fields", {})
-        trace = self.formatException(record.exc_info) if record.exc_info else None
+        trace = without_secrets(self.formatException(record.exc_info)) if record.exc_info else None
+        message = without_secrets(record.getMessage())
         if self._as_json:
             head = {"time": moment.isoformat(timespec="milliseconds"), "level": record.levelname.lower()}
-            return json.dumps(head | {"event": record.getMessage()} | fields | ({"trace": trace} if trace else {}))
-        words = [f"{moment.astimezone():%X}", record.getMessage(), *(f"{key}={value}" for key, value in fields.items())]
+            return json.dumps(head | {"event": message} | fields | ({"trace": trace} if trace else {}))
+        words = [f"{moment.astimezone():%X}", message, *(f"{key}={value}" for key, value in fields.items())]
         return " ".join(words) + (f"\n{trace}" if trace else "")
 
 

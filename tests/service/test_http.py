@@ -34,6 +34,43 @@ def test_coheres_sdk_works_unchanged(start_server, internet, kind):
         kind(api_key="wrong", base_url=url).rerank(model="any", query="cat", documents=documents)
 
 
+@pytest.mark.parametrize("provider", ["cohere", "jina_ai"])
+@pytest.mark.filterwarnings("ignore:.*ReadOnly")
+def test_litellm_works_with_image_documents(server, monkeypatch, provider):
+    monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # or importing it downloads a price list
+    litellm = pytest.importorskip("litellm")
+    how = {"model": f"{provider}/any", "query": "cat", "api_base": server.http, "api_key": "unused"}
+    documents = [{"image": data_uri(other(50))}, {"image": data_uri(cat(50))}]
+    results = litellm.rerank(documents=documents, return_documents=True, **how).results
+    assert [(result["index"], result["relevance_score"] > 0.5) for result in results] == [(1, True), (0, False)]
+    with pytest.raises(Exception, match="No document is an image"):
+        litellm.rerank(documents=["a cat"], **how)
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        "a cat",
+        "file_path: cat.jpg\n\nhttp://127.0.0.1:0/cat.jpg",
+        "http://127.0.0.1:0/cat.jpg\ncaption: a cat",
+        {"text": "a cat", "id": 1},
+        {"url": "http://127.0.0.1:0/cat.jpg"},
+        {"url": "http://127.0.0.1:0/cat.jpg", "id": 1},
+        {"image_url": "http://127.0.0.1:0/cat.jpg"},
+    ],
+)
+def test_what_is_no_image_is_told_the_key_to_use_and_a_list_of_only_that_is_refused(server, document):
+    refusal = rerank(server, [document, document])
+    assert refusal.status == 400
+    assert '{"image": ...}' in refusal.json["detail"]
+    assert '{"image": ...}' in rerank(server, [data_uri(cat(1)), document]).json["results"][1]["error"]
+
+
+def test_a_misspelt_field_is_named_and_a_clients_own_are_not(server):
+    warnings = rerank(server, [], efort="fast", model="any", max_tokens_per_doc=9).json["warnings"]
+    assert warnings == ["The field 'efort' is unknown, and was ignored. Did you mean 'effort'?"]
+
+
 def test_coheres_first_api_gets_its_documents_back(server):
     sdk, uri = cohere.Client(api_key="unused", base_url=server.http), data_uri(cat(1))
     results = sdk.rerank(query="cat", documents=["text", {"text": uri}], return_documents=True).results

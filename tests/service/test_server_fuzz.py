@@ -37,6 +37,8 @@ EXPECTED = {"OK", "INVALID_ARGUMENT", "NOT_FOUND", "FAILED_PRECONDITION"}
 BODIES = {
     "/v1/rerank": {"query": "cat", "documents": [], "effort": "fast", "top_n": 1, "language": "de", "detectors": []},
     "/v2/rerank": {"query": "cat", "documents": [], "return_documents": True, "timeout": 60},
+    "/v1/rerank?like": {"query": "", "documents": [], "like": [], "exclude": [], "regions": True, "effort": "fast"},
+    "/v1/feedback": {"query": "cat", "right": [], "wrong": [], "forget": [], "language": "de"},
     "/v1/detect": {"detector": "cat", "documents": [], "all": True},
     "/api/feedback": {"query": "cat", "right": [], "wrong": [], "others": []},
     "/api/train-detector": {"name": "ear", "keyword": "cat", "boxes": {"0": [[0, 0, 1e308, -1]]}},

@@ -24,7 +24,7 @@ from ....errors import InvalidInputError
 from ....proto import MAX_MESSAGE_BYTES
 from ....proto.v1 import reranker_pb2 as pb
 from ..admission import Call
-from ..core import Core, notes_of
+from ..core import Core, notes_of, warnings_of
 from ..listening import Address, Tls, cannot_listen, listen
 from ..status import status_of
 from . import messages
@@ -118,11 +118,12 @@ class GrpcFront:
 
     async def _rerank(self, call: Call, context: Context, streamed: bool = False) -> Message:
         request = await _first(pb.RerankRequest, call, context)
-        query, options, images = request.query, messages.options_of(request), messages.images_of(request.images)
+        images = messages.images_of(request.images)
+        asked = messages.rerank_call_of(request, images)
         while streamed and (request := await _next(pb.RerankRequest, call, context)) is not None:
             images += messages.images_of(request.images, len(images))
         del request  # which holds a second copy of its images
-        return messages.ranking_message(*await self._core.rerank(call, query, images, options))
+        return messages.ranking_message(*await self._core.rerank(call, asked))
 
     async def _detect(self, call: Call, context: Context) -> Message:
         request = await _first(pb.DetectRequest, call, context)
@@ -137,16 +138,23 @@ class GrpcFront:
         async with aclosing(job.watch()) as steps:
             async for step in steps:
                 await context.write(pb.LearnResponse(**msgspec.to_builtins(step)).SerializeToString())
-        notes = notes_of(job.result())
-        category = messages.category_message(self._core.catalogue.entry(request.keyword))
-        last = pb.LearnResponse(stage="Done", done=1, total=1, category=category, notes=notes)
+        learned = job.result()
+        last = pb.LearnResponse(
+            stage="Done",
+            done=1,
+            total=1,
+            category=messages.category_message(self._core.catalogue.entry(learned.model.name)),
+            notes=notes_of(learned),
+            warnings=warnings_of(learned.model),
+        )
         await context.write(last.SerializeToString())
 
     async def _feedback(self, call: Call, context: Context) -> Message:
         request = await _first(pb.FeedbackRequest, call, context)
-        right, wrong, others = map(messages.images_of, (request.right, request.wrong, request.others))
-        model = await self._core.feedback(call, request.query, right, wrong, others, request.language or None)
-        return pb.FeedbackResponse(model=messages.model_message(model))
+        lists = request.right, request.wrong, request.others, request.forget
+        right, wrong, others, forget = map(messages.images_of, lists)
+        model = await self._core.feedback(call, request.query, right, wrong, others, request.language or None, forget)
+        return pb.FeedbackResponse(model=messages.model_message(model), warnings=warnings_of(model))
 
     async def _list_categories(self, call: Call, context: Context) -> Message:
         request = await _first(pb.ListCategoriesRequest, call, context)

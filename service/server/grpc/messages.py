@@ -11,7 +11,7 @@ from ....errors import InvalidInputError
 from ....proto.v1 import reranker_pb2 as pb
 from ...catalogue import Entry
 from ...records import MAX_IMAGES, Effort, Failed, ImageInput, Ranking, Stored, Url
-from ..core import Options
+from ..core import Images, RerankCall, RerankOptions, warnings_of
 from ..parts import Part
 
 M = TypeVar("M", bound=Message)
@@ -74,12 +74,20 @@ def _data(image: pb.Image) -> bytes | Failed:
     return image.data if image.HasField("data") else _NOTHING
 
 
-def options_of(request: pb.RerankRequest) -> Options:
-    if request.effort not in _EFFORTS:
-        raise InvalidInputError(f"There is no effort {request.effort}. Choose from FAST, BALANCED and THOROUGH.")
-    return Options(
-        _EFFORTS[request.effort], request.language or None, request.push_down_duplicates, tuple(request.detectors)
+def rerank_call_of(first: pb.RerankRequest, images: Images) -> RerankCall:
+    """All but the images comes from the first message."""
+    if first.effort not in _EFFORTS:
+        raise InvalidInputError(f"There is no effort {first.effort}. Choose from FAST, BALANCED and THOROUGH.")
+    options = RerankOptions(
+        effort=_EFFORTS[first.effort],
+        language=first.language or None,
+        push_down_duplicates=first.push_down_duplicates,
+        exclude=tuple(first.exclude),
+        diverse=first.diverse,
+        use_model=first.use_model or not first.HasField("use_model"),
+        regions=first.regions,
     )
+    return RerankCall(first.query, images, images_of(first.like), options, tuple(first.detectors))
 
 
 def crawl_request_of(request: pb.LearnRequest) -> CrawlRequest:
@@ -101,6 +109,7 @@ def ranking_message(ranking: Ranking, parts: Mapping[int, list[Part]]) -> pb.Rer
         model_version=ranking.model_version,
         reads=ranking.reads,
         seconds=ranking.seconds,
+        warnings=ranking.warnings,
     )
     add = reply.results.add
     for result in ranking.results:
@@ -110,6 +119,9 @@ def ranking_message(ranking: Ranking, parts: Mapping[int, list[Part]]) -> pb.Rer
             message.error = result.error
         if result.duplicate_of is not None:
             message.duplicate_of = result.duplicate_of
+        if result.region:
+            region = message.region
+            region.x, region.y, region.width, region.height = result.region
         if result.index in parts:
             message.parts.extend(map(part_message, parts[result.index]))
     return reply
@@ -121,7 +133,7 @@ def part_message(part: Part) -> pb.Part:
 
 
 def model_message(model: Version) -> pb.Model:
-    message = pb.Model(keyword=model.name, version=model.version)
+    message = pb.Model(keyword=model.name, version=model.version, warnings=warnings_of(model))
     message.create_time.FromMilliseconds(int(model.created * 1000))
     return message
 

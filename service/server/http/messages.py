@@ -1,38 +1,47 @@
 """JSON bodies, and the documents in them."""
 
+import difflib
 from collections.abc import Sequence
 from typing import Annotated, Any, TypeVar
 
 import msgspec
-import pybase64
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from ....errors import InvalidInputError
 from ...records import MAX_IMAGES, Failed, ImageInput, Stored, Url
+from ..addresses import image_at
 from ..admission import Call
 from ..core import Core
 
-T = TypeVar("T")
+T = TypeVar("T", bound=msgspec.Struct)
 
 CORE = web.AppKey("core", Core)
 MAX_VALUES = 50 * MAX_IMAGES
 INLINE_BYTES = 2**18  # a larger body is parsed off the event loop
+MAX_NAMED_FIELDS = 10
+CLIENTS_FIELDS = ("model", "max_chunks_per_doc", "max_tokens_per_doc", "priority", "rank_fields", "truncation")
+"""What Cohere's and Jina's clients send that means nothing for images."""
+
+_FORMS = 'give an http or https URL or a base64 data URI, alone or as {"image": ...}, or a stored image as {"id": ...}'
+_NO_IMAGE = Failed(f"the document is not an image; {_FORMS}")
 
 
 class Named(msgspec.Struct, frozen=True):
-    """A document as an object. Cohere's first API puts a string under `text`."""
+    """A document as an object. Cohere's first API puts a string under `text`. `url` is only read to be explained."""
 
     image: str | None = None
     text: str | None = None
     id: str | int | None = None
+    url: Any = None
 
 
 Document = str | Named
 Documents = Annotated[list[Document], msgspec.Meta(max_length=MAX_IMAGES)]
 
 
-async def read(request: web.Request, call: Call, shape: type[T]) -> T:
+async def read(request: web.Request, call: Call, shape: type[T], warnings: list[str] | None = None) -> T:
+    """Adds to `warnings` one for each field that the shape does not have."""
     call.check(request.content_length or 0)
     pieces = []
     try:
@@ -42,21 +51,34 @@ async def read(request: web.Request, call: Call, shape: type[T]) -> T:
     except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
         raise InvalidInputError("The body broke off, or its Content-Encoding is wrong. Send it again.") from None
     if sum(map(len, pieces)) <= INLINE_BYTES:
-        return _parse(pieces, shape)
-    return await call.run(lambda: _parse(pieces, shape))
+        return _parse(pieces, shape, warnings)
+    return await call.run(lambda: _parse(pieces, shape, warnings))
 
 
-def _parse(pieces: list[bytes], shape: type[T]) -> T:
+def _parse(pieces: list[bytes], shape: type[T], warnings: list[str] | None) -> T:
     if sum(map(len, pieces)) > 2 * MAX_VALUES and sum(piece.count(b",") for piece in pieces) > MAX_VALUES:
         raise InvalidInputError(f"The body has over {MAX_VALUES:,} values. Send {MAX_IMAGES:,} documents at most.")
     body = b"".join(pieces).removeprefix(b"\xef\xbb\xbf")
     pieces.clear()
     try:
-        return msgspec.json.decode(body, type=shape)
+        parsed = msgspec.json.decode(body, type=shape)
+        if warnings is not None:
+            warnings += _ignored(body, shape.__struct_fields__)
+        return parsed
     except msgspec.ValidationError as error:
         raise InvalidInputError(f"The request is wrong: {error}.") from None
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InvalidInputError(f"The body must be a JSON object in UTF-8: {error}.") from None
+
+
+def _ignored(body: bytes, known: Sequence[str]) -> list[str]:
+    given = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
+    unknown = [name[:40] for name in given if name not in known and name not in CLIENTS_FIELDS]
+    return [
+        f"The field {name!r} is unknown, and was ignored."
+        + "".join(f" Did you mean {close!r}?" for close in difflib.get_close_matches(name.lower(), known, 1))
+        for name in unknown[:MAX_NAMED_FIELDS]
+    ]
 
 
 async def images_of(call: Call, documents: Sequence[Document]) -> list[ImageInput | Url]:
@@ -66,25 +88,20 @@ async def images_of(call: Call, documents: Sequence[Document]) -> list[ImageInpu
     return await call.run(lambda: [_image(document) for document in documents])
 
 
+def check_some_image(images: Sequence[ImageInput | Url]) -> None:
+    """Clients that were made for text show no result's `error`, so their users would only see scores of 0."""
+    if images and all(image is _NO_IMAGE for image in images):
+        raise InvalidInputError(f"No document is an image, and bagrank does not rank text. For each, {_FORMS}.")
+
+
 def _image(document: Document) -> ImageInput | Url:
     if isinstance(document, str):
-        text, may_be_bare = document.strip(), False
-    elif document.id is not None and not (document.image or document.text):
-        return Stored(str(document.id))
+        image = image_at(document)
+    elif document.id is not None and not (document.image or document.text or document.url):
+        image = Stored(str(document.id))
     else:
-        text, may_be_bare = (document.image or document.text or "").strip(), bool(document.image)
-    start = text[:256].lower()
-    if start.startswith(("http://", "https://")):
-        return Url(text)
-    head, found, _ = start.partition(";base64,")
-    if start.startswith("data:") and found:
-        text = text[len(head) + len(found) :]
-    elif not may_be_bare or ":" in start:
-        return Failed("the document is neither an http or https URL nor a base64 data URI")
-    try:
-        return pybase64.b64decode(text if text.endswith("=") else text + "==")  # some encoders leave out the padding
-    except ValueError:
-        return Failed("the image's base64 is damaged")
+        image = image_at(document.image or document.text or "", may_be_bare=bool(document.image))
+    return _NO_IMAGE if image is None else image
 
 
 def reply(value: Any, status: int = 200) -> web.Response:

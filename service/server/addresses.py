@@ -1,0 +1,24 @@
+"""Images that a request gives as text."""
+
+import pybase64
+
+from ..records import Failed, Url
+
+_HEAD = 256
+
+
+def image_at(text: str, may_be_bare: bool = False) -> bytes | Url | Failed | None:
+    """What a URL or a base64 data URI stands for, or bare base64 if that is allowed. None for any other text."""
+    text = text.strip()
+    start = text[:_HEAD].lower()
+    if start.startswith(("http://", "https://")):
+        return None if "\n" in text else Url(text)  # a text document's first line may be a link
+    head, found, _ = start.partition(";base64,")
+    if start.startswith("data:") and found:
+        text = text[len(head) + len(found) :]
+    elif not (may_be_bare and text) or ":" in start:
+        return None
+    try:
+        return pybase64.b64decode(text if text.endswith("=") else text + "==")  # some encoders leave out the padding
+    except ValueError:
+        return Failed("the image's base64 is damaged")
