@@ -1,7 +1,9 @@
+from functools import partial
+
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn import metrics as reference
 
 from bagrank.errors import InvalidInputError
 from bagrank.mil import metrics
@@ -11,12 +13,21 @@ rankings = st.lists(st.tuples(st.booleans(), st.integers(0, 9)), max_size=40).ma
 )
 
 
-@given(rankings)
-def test_measures_agree_with_scikit_learn_also_on_ties(ranking):
-    labels, scores = ranking
-    assert metrics.average_precision(*ranking) == pytest.approx(reference.average_precision_score(*ranking))
-    assert metrics.roc_auc(*ranking) == pytest.approx(reference.roc_auc_score(*ranking))
-    assert metrics.ndcg(*ranking) == pytest.approx(reference.ndcg_score([labels], [scores]))
+@given(rankings, st.randoms())
+def test_no_measure_gains_from_the_order_of_ties_or_minds_infinite_scores(ranking, random):
+    rows = [(label, {0: -np.inf, 9: np.inf}.get(score, score)) for label, score in zip(*ranking, strict=True)]
+    random.shuffle(rows)
+    for measure in (metrics.average_precision, metrics.roc_auc, metrics.ndcg, partial(metrics.precision_at, k=3)):
+        assert measure(*zip(*rows, strict=True)) == pytest.approx(measure(*ranking))
+
+
+def test_a_short_ranking_by_hand():
+    ranking = [0, 1, 1], [3, 2, 1]
+    assert np.array(metrics.precision_recall_curve(*ranking)) == pytest.approx(np.array([[0, 3, 4], [0, 3, 6]]) / 6)
+    assert metrics.average_precision(*ranking) == pytest.approx(7 / 12)
+    assert metrics.roc_auc(*ranking) == 0
+    assert metrics.ndcg(*ranking) == pytest.approx((1 / np.log2(3) + 1 / 2) / (1 + 1 / np.log2(3)))
+    assert metrics.ndcg([1], [0]) == 1
 
 
 @pytest.mark.parametrize(

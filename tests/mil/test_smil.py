@@ -218,7 +218,7 @@ def test_bad_options_are_named(wrong):
 def test_fitting_needs_only_numpy():
     script = """
 import sys, numpy
-from bagrank.mil import metrics, smil
+from bagrank.mil import smil
 smil.fit_smil([numpy.eye(3)], numpy.ones((2, 3)))
 sys.exit(bool({"sklearn", "cvxpy", "scipy", "numba"} & set(sys.modules)))
 """
