@@ -1,15 +1,15 @@
 """Multiple-instance learning: arrays in, arrays out.
 
-`smil`, `kernels` and `metrics` need only NumPy. The estimators import scikit-learn, so they load on first use.
+`smil` and `kernels` need only NumPy. The estimators import scikit-learn, so they load on first use.
 """
 
 import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .estimators import SingleInstanceSVM, SparseMIL
+    from .estimators import BagTransformer, SingleInstanceSVM, SparseMIL
 
-__all__ = ["SingleInstanceSVM", "SparseMIL"]
+__all__ = ["BagTransformer", "SingleInstanceSVM", "SparseMIL"]
 
 
 def __getattr__(name: str) -> type:

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from .kernels import KernelFunction, KernelName, kernel_matrix, row_blocks
+from .kernels import Kernel, KernelFunction, kernel_matrix, row_blocks
 
 MAX_EXACT = 8192
 """The most instances for which a whole kernel matrix is held: 270 MB at most in float32."""
@@ -20,9 +20,9 @@ LANDMARKS = 1024
 class Gram(ABC):
     """The matrix K of the dual programme. `weigh` must be called before the other methods."""
 
-    def __init__(self, bags: Sequence[np.ndarray], negatives: np.ndarray, kernel: KernelName, gamma: float) -> None:
+    def __init__(self, bags: Sequence[np.ndarray], negatives: np.ndarray, kernel: Kernel, gamma: float) -> None:
         self.positives, self.negatives = np.concatenate(bags), negatives
-        self.kernel: KernelName = kernel
+        self.kernel: Kernel = kernel
         self.gamma = gamma
         self.sizes = np.array([len(bag) for bag in bags])
         self.spans = [slice(*ends) for ends in pairwise([0, *np.cumsum(self.sizes)])]
@@ -74,7 +74,7 @@ class Gram(ABC):
 class DenseGram(Gram):
     """Holds the kernel matrix."""
 
-    def __init__(self, bags: Sequence[np.ndarray], negatives: np.ndarray, kernel: KernelName, gamma: float) -> None:
+    def __init__(self, bags: Sequence[np.ndarray], negatives: np.ndarray, kernel: Kernel, gamma: float) -> None:
         super().__init__(bags, negatives, kernel, gamma)
         self.among_positives = kernel_matrix(self.positives, self.positives, kernel, gamma)
         self.across = kernel_matrix(self.positives, negatives, kernel, gamma)
@@ -119,13 +119,13 @@ class DenseGram(Gram):
 class FactoredGram(Gram):
     """Holds explicit features, in linear memory: the vectors themselves, or a kernel's Nyström features."""
 
-    def __init__(self, bags: Sequence[np.ndarray], negatives: np.ndarray, kernel: KernelName, gamma: float) -> None:
+    def __init__(self, bags: Sequence[np.ndarray], negatives: np.ndarray, kernel: Kernel, gamma: float) -> None:
         super().__init__(bags, negatives, kernel, gamma)
         if kernel == "linear":
             self.of_positives = self.positives
             self.factor = np.concatenate([self.positives[: self.n_bags], negatives])
             return
-        self.landmarks = np.concatenate([_spread(rows, LANDMARKS // 2) for rows in (self.positives, negatives)])
+        self.landmarks = np.concatenate([sample_rows(rows, LANDMARKS // 2) for rows in (self.positives, negatives)])
         exact = self.landmarks.astype(np.float64)
         values, vectors = np.linalg.eigh(kernel_matrix(exact, exact, kernel, gamma))
         kept = values > 1e-6 * values[-1]
@@ -185,7 +185,7 @@ class FactoredGram(Gram):
         return KernelFunction(self.landmarks, self.whitening @ normal, bias, self.kernel, self.gamma)
 
 
-def make_gram(bags: Sequence[np.ndarray], negatives: np.ndarray, kernel: KernelName, gamma: float) -> Gram:
+def make_gram(bags: Sequence[np.ndarray], negatives: np.ndarray, kernel: Kernel, gamma: float) -> Gram:
     dense = kernel != "linear" and sum(map(len, bags)) + len(negatives) <= MAX_EXACT
     return (DenseGram if dense else FactoredGram)(bags, negatives, kernel, gamma)
 
@@ -204,6 +204,6 @@ def _solve_ridged(matrix: np.ndarray, ridge: np.ndarray, right: np.ndarray) -> n
     return np.linalg.solve(matrix, right)
 
 
-def _spread(rows: np.ndarray, count: int) -> np.ndarray:
+def sample_rows(rows: np.ndarray, count: int) -> np.ndarray:
     """Up to `count` rows, drawn the same way every time."""
     return rows[np.random.default_rng(0).permutation(len(rows))[:count]]

@@ -1,11 +1,17 @@
 """Kernels, and the function that a kernel machine learns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+from ..errors import InvalidInputError
 
 KernelName = Literal["linear", "rbf", "chi2"]
+Kernel = KernelName | Callable[[np.ndarray, np.ndarray], ArrayLike]
+"""A function takes two arrays of rows, and gives the matrix of their inner products."""
 
 BLOCK_ENTRIES = 2**22
 """Large products are formed in blocks of about this many entries."""
@@ -17,8 +23,16 @@ def row_blocks(rows: int, columns: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, rows, step)]
 
 
-def kernel_matrix(a: np.ndarray, b: np.ndarray, kernel: KernelName, gamma: float) -> np.ndarray:
+def kernel_matrix(a: np.ndarray, b: np.ndarray, kernel: Kernel, gamma: float) -> np.ndarray:
     """The (len(a), len(b)) matrix of `a·b`, `exp(-gamma |a - b|²)` or `exp(-gamma Σ (a - b)² / (a + b))`."""
+    if callable(kernel):
+        matrix = np.array(kernel(a, b), dtype=a.dtype)  # a copy, since training writes to it
+        if matrix.shape != (len(a), len(b)) or not np.isfinite(matrix).all():
+            raise InvalidInputError(
+                f"The kernel gave shape {matrix.shape} for {len(a)} and {len(b)} rows, or a value that is not finite. "
+                "It must give one number for each pair of rows."
+            )
+        return matrix
     if kernel == "chi2":
         from sklearn.metrics.pairwise import chi2_kernel
 
@@ -53,13 +67,28 @@ def _with_norms(rows: np.ndarray, origin: np.ndarray, gamma: float) -> np.ndarra
 
 
 @dataclass(frozen=True, eq=False)
+class KernelTable:
+    """A kernel that looks its values up in a square matrix. An instance is a row of one number, its index there."""
+
+    matrix: np.ndarray
+
+    def __call__(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        for rows in (a, b):
+            if rows.shape[1] != 1 or not np.isin(rows, np.arange(len(self.matrix))).all():
+                raise InvalidInputError(
+                    f"A KernelTable takes bags of shape (size, 1) that hold whole numbers under {len(self.matrix)}."
+                )
+        return self.matrix[np.ix_(a[:, 0].astype(int), b[:, 0].astype(int))]
+
+
+@dataclass(frozen=True, eq=False)
 class KernelFunction:
     """`f(x) = Σ coefficients[i] kernel(vectors[i], x) + bias`, as plain data."""
 
     vectors: np.ndarray
     coefficients: np.ndarray
     bias: float
-    kernel: KernelName
+    kernel: Kernel
     gamma: float
 
     def decision(self, X: np.ndarray) -> np.ndarray:

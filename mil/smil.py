@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 
 from ..errors import InvalidInputError
 from .gram import Gram, make_gram
-from .kernels import KernelFunction, KernelName
+from .kernels import Kernel, KernelFunction, KernelName
 from .refinement import coverage, normalise, refine
 from .solver import Programme, Solution, solve
 
@@ -36,7 +36,7 @@ class Options:
     `tolerance` is the relative duality gap at which the solver stops.
     """
 
-    kernel: KernelName = "rbf"
+    kernel: Kernel = "rbf"
     gamma: float = 1.0
     C: float | None = None
     strength: float = 300.0
@@ -48,7 +48,7 @@ class Options:
 
     def __post_init__(self) -> None:
         for name, allowed in (("kernel", get_args(KernelName)), ("solver", get_args(SolverName))):
-            if getattr(self, name) not in allowed:
+            if getattr(self, name) not in allowed and not (name == "kernel" and callable(self.kernel)):
                 raise InvalidInputError(f"Unknown {name} {getattr(self, name)!r}. Choose from {', '.join(allowed)}.")
         for name in ("gamma", "C", "strength", "temperature", "narrowing", "tolerance"):
             value = getattr(self, name)
@@ -182,7 +182,7 @@ def _solve(programme: Programme, options: Options, start: np.ndarray | None) -> 
 
 
 def _checked_vectors(
-    bags: Sequence[np.ndarray], negatives: np.ndarray, kernel: KernelName
+    bags: Sequence[np.ndarray], negatives: np.ndarray, kernel: Kernel
 ) -> tuple[list[np.ndarray], np.ndarray]:
     if not len(bags) or not len(negatives):
         raise InvalidInputError(
