@@ -1,10 +1,18 @@
-"""The categories that a server knows, from its store or from its folder of models."""
+"""The categories of a store or of a folder of models, as every front lists and shows them."""
+
+from typing import TYPE_CHECKING
 
 import msgspec
+from msgspec.structs import replace
 
+from ..corpus import senses
 from ..corpus.records import Bag, Category, Version, normalise
+from ..corpus.redaction import shown
+from ..corpus.store import Store
 from ..errors import NotFoundError
-from .reranker import Reranker
+
+if TYPE_CHECKING:
+    from .reranker import Reranker
 
 
 class Entry(msgspec.Struct, frozen=True):
@@ -13,11 +21,11 @@ class Entry(msgspec.Struct, frozen=True):
 
 
 class Catalogue:
-    """Its methods block."""
+    """Its methods block. It imports nothing heavy, so that `bagrank list` starts quickly."""
 
-    def __init__(self, reranker: Reranker) -> None:
-        self._store = reranker.store
-        self._models = reranker.store.models if reranker.store else reranker.models
+    def __init__(self, source: "Store | Reranker") -> None:
+        self._store = source if isinstance(source, Store) else source.store
+        self._models = self._store.models if self._store else source.models
 
     def entries(self) -> list[Entry]:
         """Sorted by `normalise(keyword)`."""
@@ -29,10 +37,12 @@ class Catalogue:
     def entry(self, keyword: str) -> Entry:
         if self._store:
             return Entry(self._store.category(keyword), self._store.models.current(keyword))
-        for entry in self.entries():
-            if normalise(entry.category.keyword) == normalise(keyword):
-                return entry
+        entries = {entry.category: entry for entry in self.entries()}
+        if found := senses.find(entries, keyword):
+            return entries[found]
         raise NotFoundError(f"This server has no model for {keyword!r}. Export one into its folder of models.")
 
     def bags(self, keyword: str) -> list[Bag]:
-        return self._store.bags(keyword) if self._store else []
+        """An imported bag, which has no language, has a path or URL as its term: only what may be shown of it."""
+        bags = self._store.bags(keyword) if self._store else []
+        return [bag if bag.language else replace(bag, term=shown(bag.term)) for bag in bags]

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 
 class Learned(msgspec.Struct, frozen=True):
+    """`crawl.keyword` names the category, which for a second sense or language is not the keyword as asked."""
+
     crawl: CrawlReport
     model: Version
 
@@ -68,12 +70,13 @@ class Learner:
         if on_plan:
             on_plan(plan)
         report = await self._crawler.crawl(request, plan, self._fetcher, progress, self._reranker.encode_stored)
-        model = self._store.models.current(request.keyword)
-        trained_on = self._store.state("trained on", tuple[int, int], request.keyword)
+        keyword = report.keyword
+        model = self._store.models.current(keyword)
+        trained_on = self._store.state("trained on", tuple[int, int], keyword)
         if model is None or trained_on != (report.bags, report.images):
-            await asyncio.to_thread(self._reranker.train, request.keyword, progress=progress)
-            await asyncio.to_thread(self._store.put_state, "trained on", (report.bags, report.images), request.keyword)
-        return Learned(report, self._store.models.load(request.keyword)[0])
+            await asyncio.to_thread(self._reranker.train, keyword, progress=progress)
+            await asyncio.to_thread(self._store.put_state, "trained on", (report.bags, report.images), keyword)
+        return Learned(report, self._store.models.load(keyword)[0])
 
 
 def stored_results(store: Store, keyword: str) -> list[StoredImage]:

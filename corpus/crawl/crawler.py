@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 
 import msgspec
+from msgspec.structs import replace
 
 from ...errors import BagrankError
 from ...progress import Progress, silent
@@ -20,7 +21,7 @@ from ..records import Sense, Term
 from ..settings import CrawlSettings
 from ..store import Store
 from .ingest import Ingest, Page, Tally, check_role
-from .plan import MAX_PAGES, CrawlRequest, Plan, checked_language, checked_words, make_plan
+from .plan import MAX_PAGES, CrawlRequest, Plan, checked_language, checked_words, make_plan, stored_category
 
 PAGES_KEPT_SECONDS = 30 * 86_400
 FAILED_TERMS = 2  # in a row, after which an engine is asked no more
@@ -40,7 +41,7 @@ class EngineReport(msgspec.Struct):
 
 
 class CrawlReport(msgspec.Struct):
-    """Each of the engines' results is counted once in `tally`. `images` and `bags` are the category's totals."""
+    """`keyword` names the category, and `images` and `bags` are its totals. `tally` counts each result once."""
 
     keyword: str
     plan: Plan
@@ -94,12 +95,14 @@ class Crawler:
 
     async def plan(self, request: CrawlRequest) -> Plan:
         self.engines(request)  # a wrong name or a missing key stops the crawl before anything is asked
-        check_role(self._store, request.keyword, request.negative)
-        return await make_plan(request, self._settings.languages, self._translator, self._store.find(request.keyword))
+        plan = await make_plan(request, self._settings.languages, self._translator, self._store)
+        check_role(self._store, plan.category.keyword, request.negative)
+        return plan
 
     def unanswered(self, request: CrawlRequest) -> list[Engine]:
         """The engines that no earlier run has heard out for this keyword."""
-        answered = self._answered(request.keyword)
+        stored = stored_category(self._store, request)
+        answered = self._answered(stored.keyword) if stored else set()
         return [engine for engine in self.engines(request) if engine.name not in answered]
 
     def estimate(self, requests: Sequence[CrawlRequest]) -> list[Estimate]:
@@ -107,7 +110,7 @@ class Crawler:
         needed = Counter[Quota]()
         for request in requests:
             terms = len(request.terms or request.languages or self._settings.languages)
-            if not request.terms and self._store.find(request.keyword) is None:
+            if not request.terms and stored_category(self._store, request) is None:
                 needed[wikimedia.quota(self._settings)] += 2
             for engine in self.unanswered(request):
                 needed[engine.quota] += terms * (request.pages or 1)
@@ -121,6 +124,7 @@ class Crawler:
 
     async def preview(self, request: CrawlRequest, plan: Plan) -> tuple[CrawlReport, list[Page]]:
         """The engines' results, with no image downloaded and no category made."""
+        request = replace(request, keyword=plan.category.keyword)
         report = self._new_report(request, plan)
         pages = [page async for page in self._pages(request, report, silent, remember=False)]
         if not any(engine.pages for engine in report.engines.values()):
@@ -136,10 +140,11 @@ class Crawler:
         on_stored: Callable[[list[str]], object] | None = None,
     ) -> CrawlReport:
         """Raises CrawlError if every engine fails or nothing can be downloaded. A second run resumes the first."""
-        store, keyword = self._store, request.keyword
+        store = self._store
+        keyword = (await asyncio.to_thread(store.claim, plan.category)).keyword  # another job may have taken the name
+        request = replace(request, keyword=keyword)
         report = self._new_report(request, plan)
         ingest = Ingest(store, keyword, workers, report.tally, progress, on_stored)
-        await asyncio.to_thread(self._describe, request, plan)
         async with aclosing(self._pages(request, report, progress, remember=True)) as pages:
             await ingest.run(pages)
         if not report.tally.stored + report.tally.duplicates:
@@ -158,17 +163,6 @@ class Crawler:
         engines = self.engines(request)
         notes = [text for engine in engines for text in (engine.notice, engine.quota.to_lift) if text]
         return CrawlReport(request.keyword, plan, {engine.name: EngineReport() for engine in engines}, notes=notes)
-
-    def _describe(self, request: CrawlRequest, plan: Plan) -> None:
-        old = self._store.find(request.keyword)
-        old = old if old and old.bags else None
-        self._store.put_category(
-            request.keyword,
-            negative=request.negative,
-            language=old.language if old else checked_language(request.keyword_language),
-            translations=tuple(dict.fromkeys([*(old.translations if old else ()), *plan.translations])),
-            sense=plan.sense or (old and old.sense),
-        )
 
     async def _pages(
         self, request: CrawlRequest, report: CrawlReport, progress: Progress, remember: bool

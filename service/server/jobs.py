@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable
 from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
@@ -84,18 +84,18 @@ class Jobs:
     """A bounded set of jobs, by kind and name. Use it in one event loop."""
 
     def __init__(self) -> None:
-        self._jobs: dict[tuple[str, str], Job[Any]] = {}
+        self._jobs: dict[tuple[str, str, Hashable], Job[Any]] = {}
         self._turn = asyncio.Semaphore(JOBS_AT_ONCE)
 
     def __len__(self) -> int:
         return len(self._jobs)
 
     def running(self, kind: str, name: str) -> bool:
-        return (kind, normalise(name)) in self._jobs
+        return any(key[:2] == (kind, normalise(name)) for key in self._jobs)
 
-    def start(self, kind: str, name: str, work: Callable[[Report], Awaitable[T]]) -> Job[T]:
-        """The job of that kind and name that is in progress, or else a new one that does `work`."""
-        key, start = (kind, normalise(name)), time.monotonic()
+    def start(self, kind: str, name: str, work: Callable[[Report], Awaitable[T]], variant: Hashable = None) -> Job[T]:
+        """The job of that kind, name and variant (such as a word's sense) that is in progress, or else a new one."""
+        key, start = (kind, normalise(name), variant), time.monotonic()
 
         def ended(task: asyncio.Task[T]) -> None:
             del self._jobs[key]

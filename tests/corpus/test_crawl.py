@@ -169,14 +169,70 @@ async def test_a_crawl_that_gets_nothing_says_why_and_leaves_nothing(web, store,
     assert store.categories() == [] and web.seen("/images") == []
 
 
-async def test_two_senses_never_share_a_category(web, crawl):
-    web.add_item("Q1", "animal", 50, en="jaguar")
-    web.add_item("Q2", "car maker", 20, en="Jaguar")
-    web.results["Jaguar"] = web.add_images(pictures([1]))
+@pytest.fixture
+def jaguars(web):
+    web.add_item("Q1", "big cat", 50, en="jaguar", de="Jaguar (Tier)")
+    web.add_item("Q2", "car maker", 20, en="Jaguar", de="Jaguar Cars")
+    web.add_item("Q3", "small wild cat", 30, en="jaguarundi")
+    web.results |= {"jaguar": web.add_images(pictures([1])), "Jaguar": web.add_images(pictures([2]))}
+
+
+def held(store):
+    """Each category's sense and images."""
+    return {one.keyword: (one.sense and one.sense.id, store.bags(one.keyword)[0].ids) for one in store.categories()}
+
+
+@pytest.mark.parametrize(("keyword", "sense"), [("jaguar", "q2"), ("jaguar (Q2)", None), ("jaguar (car maker)", None)])
+async def test_two_senses_are_stored_side_by_side(jaguars, store, crawl, keyword, sense):
+    for _ in range(2):
+        assert (await crawl("jaguar", terms=())).keyword == "jaguar"
+        assert (await crawl(keyword, sense=sense)).keyword == "jaguar (car maker)"
+    assert held(store) == {"jaguar": ("Q1", ids([1])), "jaguar (car maker)": ("Q2", ids([2]))}
+    maker = store.category("jaguar (Q2)")
+    assert (maker.word, maker.sense.english_description) == ("jaguar", "car maker")
+    assert [other.description for other in maker.other_senses] == ["big cat"]
+    assert maker.translations == (Term("en", "Jaguar"), Term("de", "Jaguar Cars"))
+
+
+async def test_the_first_sense_keeps_the_bare_word(jaguars, store, crawl):
     await crawl("jaguar", sense="Q2")
     assert (await crawl("jaguar", terms=())).plan.sense.id == "Q2"
-    with pytest.raises(InvalidInputError, match="stored with the sense Q2"):
-        await crawl("jaguar", sense="Q1")
+    await crawl("jaguar", sense="Q1")
+    assert held(store) == {"jaguar": ("Q2", ids([2])), "jaguar (big cat)": ("Q1", ids([1]))}
+
+
+async def test_a_qualified_name_leaves_the_bare_word_alone(jaguars, store, crawl):
+    await crawl("jaguar (Q2)", terms=())
+    assert (await crawl("jaguar", sense="Q2")).keyword == "jaguar (car maker)" and store.find("jaguar") is None
+
+
+async def test_brackets_that_name_no_sense_are_part_of_the_keyword(web, jaguars, store, crawl):
+    web.results["jaguar black"] = web.add_images(pictures([3]))
+    await crawl("jaguar (black)", terms=())
+    assert held(store) == {"jaguar (black)": (None, ids([3]))}
+
+
+async def test_two_senses_that_are_crawled_at_once_do_not_mix(jaguars, store, crawl):
+    await asyncio.gather(crawl("jaguar", sense="Q1"), crawl("jaguar", sense="Q2"))
+    assert sorted(held(store).values()) == [("Q1", ids([1])), ("Q2", ids([2]))]
+
+
+async def test_imported_images_join_only_the_likeliest_sense(jaguars, store, crawl, tmp_path):
+    await imported(store, write(tmp_path / "own", [5]), keyword="jaguar")
+    assert [(await crawl("jaguar", sense=item)).keyword for item in ("Q2", "Q1")] == ["jaguar (car maker)", "jaguar"]
+
+
+async def test_a_word_in_another_language_is_another_category(web, store, crawl):
+    web.add_item("Q1", "online talk", en="chat")
+    web.add_item("Q2", "small feline", en="cat", fr="chat")
+    web.results["chat"] = web.add_images(pictures([1]))
+    await crawl("chat", terms=())
+    web.results["chat"] = web.add_images(pictures([2]))
+    await crawl("chat", terms=(), keyword_language="fr")
+    assert (await crawl("chat (fr)", terms=(), keyword_language="en")).keyword == "chat (fr)"
+    assert held(store) == {"chat": ("Q1", ids([1])), "chat (fr)": ("Q2", ids([2]))}
+    french = store.find("chat", "fr")
+    assert (french.word, french.language, french.sense.english_label) == ("chat", "fr", "cat")
 
 
 async def test_each_subfolder_is_a_bag_and_importing_again_changes_nothing(store, tmp_path):
