@@ -47,6 +47,14 @@ def shown_text(text: str) -> str:
     return _URL_IN_TEXT.sub(lambda url: shown(url[0]), text)
 
 
+def has_credentials(value: object) -> bool:
+    """Whether any text in plain data, however deep, holds a URL that is not `storable`."""
+    if isinstance(value, str):
+        return any(storable(url) != url for url in (value, *_URL_IN_TEXT.findall(value)))
+    parts = value.items() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    return any(map(has_credentials, parts))
+
+
 def storable_provenance(provenance: Provenance) -> Provenance:
     return replace(provenance, **{field: storable(getattr(provenance, field)) for field in _ADDRESSES})
 

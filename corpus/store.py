@@ -3,19 +3,24 @@
 Every method is one transaction and may be called from any thread. Importing this module loads neither NumPy nor Pillow.
 """
 
+import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from ..errors import NotFoundError
 from . import senses
 from .records import Bag, Category, NewImage, StoredImage, normalise
+from .redaction import has_credentials, storable, storable_provenance
 from .storage import layout
 from .storage.artefacts import Artefacts
-from .storage.database import DATA_FILE, Database, StoreError, Transaction
+from .storage.database import DATA_FILE, Database, DiskFullError, StoreError, Transaction, read_only_error
 from .storage.layout import (
     category_key,
     digest,
@@ -29,11 +34,13 @@ from .storage.layout import (
     unpack,
 )
 from .storage.sampling import sample_others
+from .storage.upgrade import format_of, upgrade, wipe
 
 if TYPE_CHECKING:
     import numpy as np
+    from filelock import FileLock
 
-__all__ = ["Store", "StoreError", "normalise"]
+__all__ = ["Store", "StoreError", "normalise", "training_turn"]
 
 T = TypeVar("T")
 
@@ -51,16 +58,25 @@ class Store:
         self.detectors = Artefacts("detector", database.read, self._write)
 
     @classmethod
-    def open(cls, path: Path | str, readonly: bool = False) -> "Store":
-        """The process's one handle on that folder. A store is made if there is none, unless `readonly` is set."""
+    def open(cls, path: Path | str, readonly: bool = False, create: bool = True) -> "Store":
+        """The process's one handle on that folder. Unless `readonly`, a store of an older format is upgraded.
+
+        A missing store is made, but never if `readonly`, and without `create` only in a folder that is there and empty.
+        """
         folder = Path(path).expanduser().resolve()
         with _opening:
             store = _stores.get((folder, readonly))
             if store is None or not store.database.is_at(folder):
-                if readonly and not (folder / DATA_FILE).exists():
-                    raise NotFoundError(f"There is no store in {folder}. Name the right folder with --store.")
+                if (readonly or not (create or _is_empty(folder))) and not (folder / DATA_FILE).exists():
+                    raise NotFoundError(
+                        f"There is no store in {folder}. Name the right folder with --store; "
+                        "`search`, `crawl` and `import` make a new one."
+                    )
                 shared = (other.database for other in _stores.values() if other.database.is_at(folder))
                 store = _stores[folder, readonly] = cls(next(shared, None) or _open_database(folder), readonly)
+                if not readonly and store.database.writable:
+                    with suppress(DiskFullError):  # it can be read as it is, and the first write tries again
+                        store._upgrade()
             return store
 
     @property
@@ -175,10 +191,11 @@ class Store:
 
     def add_bag(self, keyword: str, bag: Bag) -> None:
         """Store a bag of stored images. If that engine, language, term and page has one, its new ids are appended."""
+        bag = replace(bag, term=storable(bag.term))
 
         def write(transaction: Transaction) -> None:
             key, category = ensure_category(transaction, keyword)
-            bag_key = layout.BAGS + key + digest(bag.engine, bag.language, bag.term, str(bag.page))
+            bag_key = layout.bag_key(key, bag)
             stored = fetch(transaction, bag_key, tuple[int, Bag])
             position, before = (stored[0], stored[1].ids) if stored else (category.bags, ())
             ids = tuple(dict.fromkeys([*before, *bag.ids]))
@@ -327,12 +344,27 @@ class Store:
         if self.readonly:
             raise StoreError(f"The store in {self.path} is open read-only. Make the change where it is writable.")
 
-        def stamped(transaction: Transaction) -> T:
-            if not _check_format(transaction, self.path):  # a newer release may have upgraded it since it was opened
-                transaction.put(layout.FORMAT_KEY, b"%d" % layout.FORMAT)
+        self._upgrade()
+
+        def checked(transaction: Transaction) -> T:
+            format_of(transaction, self.path)  # a newer release may have upgraded it since it was opened
             return work(transaction)
 
-        return self.database.write(stamped)
+        return self.database.write(checked)
+
+    def _upgrade(self) -> None:
+        is_old = self.database.read(partial(format_of, folder=self.path)) < layout.FORMAT
+        if is_old and self.database.write(partial(upgrade, folder=self.path)):
+            wipe(self.database)
+
+
+def training_turn(folder: Path) -> "FileLock":
+    """The lock that a store's processes hold to change a model, delete a category or restore a backup."""
+    from filelock import FileLock
+
+    if not os.access(folder, os.W_OK):
+        raise read_only_error(folder, "its lock can't be taken")
+    return FileLock(folder / "training.lock")
 
 
 def vector_bytes(vector: "np.ndarray") -> bytes:
@@ -342,24 +374,15 @@ def vector_bytes(vector: "np.ndarray") -> bytes:
 def _open_database(folder: Path) -> Database:
     database = Database(folder)
     try:
-        database.read(lambda transaction: _check_format(transaction, folder))
+        database.read(lambda transaction: format_of(transaction, folder))
     except StoreError:
         database.close()
         raise
     return database
 
 
-def _check_format(transaction: Transaction, folder: Path) -> bool:
-    """Whether the store has been written to. Refuses any format but ours."""
-    stamp = transaction.get(layout.FORMAT_KEY)
-    if stamp is None and next(transaction.keys(b""), None) is not None:
-        raise StoreError(f"{folder} holds another program's LMDB database. Choose another folder with --store.")
-    if stamp not in (None, b"%d" % layout.FORMAT):
-        raise StoreError(
-            f"The store in {folder} has format {(stamp or b'').decode(errors='replace')}, which is newer than this "
-            f"release's {layout.FORMAT}. Upgrade bagrank."
-        )
-    return stamp is not None
+def _is_empty(folder: Path) -> bool:
+    return folder.is_dir() and not any(folder.iterdir())
 
 
 def _unknown(keyword: str) -> NotFoundError:
@@ -371,8 +394,13 @@ def _state_key(transaction: Transaction, name: str, keyword: str | None) -> byte
 
 
 def _put_states(transaction: Transaction, keyword: str | None, state: Mapping[str, object]) -> None:
+    """State only spares a crawl from asking again, so a value with credentials in it is not kept."""
     for name, value in state.items():
-        transaction.put(_state_key(transaction, name, keyword), pack(value))
+        key, packed = _state_key(transaction, name, keyword), pack(value)
+        if b"://" in packed and has_credentials(msgspec.msgpack.decode(packed)):
+            transaction.delete(key)
+        else:
+            transaction.put(key, packed)
 
 
 def _change(transaction: Transaction, key: bytes, old: Category, new: Category) -> Category:
@@ -392,6 +420,7 @@ def _unindex(transaction: Transaction, key: bytes, category: Category) -> None:
 def _put_image(transaction: Transaction, image: NewImage) -> None:
     """The first copy stays, but gains bytes or a licence that it lacked."""
     key = image_key(image.record.id)
+    image = replace(image, record=replace(image.record, provenance=storable_provenance(image.record.provenance)))
     old = fetch(transaction, layout.IMAGES + key, StoredImage)
     record = old or image.record
     if image.data is not None and not transaction.has(layout.BYTES + key):

@@ -6,6 +6,7 @@ import shutil
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,14 +17,33 @@ from ...errors import BagrankError
 T = TypeVar("T")
 
 DATA_FILE = "data.mdb"
+LOCK_FILE = "lock.mdb"
 FIRST_MAP_SIZE = 16 * 2**20  # Windows gives the file its whole map at once, so start small
 MAX_GROWTH = 16 * 2**30
 MAX_READERS = 1024
 _NEARLY_FULL = 2**20
+_PAGES_AT_ONCE = 4096
 
 
 class StoreError(BagrankError):
     """The store can't be opened, read or written."""
+
+
+class DamagedStoreError(StoreError):
+    """The data file is not sound, or is not the one that the lock file describes."""
+
+
+class DiskFullError(StoreError):
+    """A write found no room. Nothing that was stored is lost."""
+
+
+def make_private_folder(folder: Path) -> None:
+    """One that is there already keeps its permissions."""
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+
+
+def read_only_error(folder: Path, cause: object) -> StoreError:
+    return _error(folder, cause, "It is read-only; make it writable, or choose another folder with --store.")
 
 
 class Transaction:
@@ -105,15 +125,23 @@ class Database:
         self._process = os.getpid()
         try:
             self._environment = self._open()
-            self._environment.reader_check()  # killed readers keep old pages from being used again
-            self._check_length()
+            with ExitStack() as on_failure:
+                on_failure.callback(self._environment.close)
+                self._file = (path / DATA_FILE).stat()
+                self.writable = not self._environment.flags()["readonly"]
+                self._environment.reader_check()  # killed readers keep old pages from being used again
+                self._run(self._check_lock)
+                self._check_length()
+                on_failure.pop_all()
         except (lmdb.Error, OSError) as error:
             raise self._explain(error) from error
-        self._file = (path / DATA_FILE).stat()
 
     def is_at(self, path: Path) -> bool:
         """Whether the folder holds this very file, and not one that replaced it."""
-        return (path / DATA_FILE).exists() and os.path.samestat(self._file, (path / DATA_FILE).stat())
+        try:
+            return os.path.samestat(self._file, (path / DATA_FILE).stat())
+        except OSError:
+            return False
 
     def read(self, work: Callable[[Transaction], T]) -> T:
         return self._run(lambda: self._read(work))
@@ -126,11 +154,33 @@ class Database:
 
     def revision(self) -> int:
         """Changes with every commit of any process."""
-        return self._run(lambda: self._environment.info()["last_txnid"])
+        return self._run(self._last_commit)
 
     def copy(self, folder: Path) -> None:
         """Write a consistent copy without the free pages into an empty folder."""
         self._run(lambda: self._environment.copy(str(folder), compact=True), folder)
+
+    def overwrite_free_pages(self, table: bytes) -> None:
+        """Fill an unused table with zeros until the file has to grow, and empty it. Pages that a reader holds stay."""
+        zeros = bytes(self._environment.stat()["psize"] * 3 // 4)  # takes a page of its own
+
+        def fill(transaction: Transaction, start: int, count: int) -> None:
+            for number in range(start, start + count):
+                transaction.put(table + number.to_bytes(8), zeros)
+
+        for start in range(2):  # what a commit frees can be used two commits later
+            self.write(partial(fill, start=start, count=1))
+        start, pages = 2, self._environment.info()["last_pgno"]
+        while self._environment.info()["last_pgno"] == pages:
+            self.write(partial(fill, start=start, count=min(start, _PAGES_AT_ONCE)))
+            start += min(start, _PAGES_AT_ONCE)
+        self.write(lambda transaction: transaction.clear(table))
+
+    def reopen(self) -> None:
+        """LMDB recycles the buffers of written pages without clearing them; this drops them."""
+        with self._writing, self._gate.alone():
+            self._environment.close()
+            self._environment = self._open()
 
     def close(self) -> None:
         with self._gate.alone():
@@ -139,13 +189,39 @@ class Database:
     def _open(self) -> lmdb.Environment:
         options = {"map_size": FIRST_MAP_SIZE, "max_readers": MAX_READERS, "readahead": False}
         data = self.path / DATA_FILE
+        options["mode"] = data.stat().st_mode & 0o666 | 0o600 if data.exists() else 0o600
         if data.exists() and not os.access(data, os.W_OK):
-            locks = os.access(self.path / "lock.mdb", os.W_OK)
+            locks = os.access(self.path / LOCK_FILE, os.W_OK)
             return lmdb.Environment(str(self.path), readonly=True, lock=locks, **options)
-        self.path.mkdir(parents=True, exist_ok=True)
-        if not (self.path / "lock.mdb").exists() and _is_full(self.path):  # LMDB would die of SIGBUS on its lock file
+        make_private_folder(self.path)
+        if not (self.path / LOCK_FILE).exists() and _is_full(self.path):  # LMDB would die of SIGBUS on its lock file
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         return lmdb.Environment(str(self.path), **options)
+
+    def _check_lock(self) -> None:
+        """Programs that have the store open keep its last commit's number in the lock file.
+
+        If another data file was moved in under them, that number picks a wrong commit, often the empty first one.
+        """
+        with self._environment.begin() as transaction:
+            behind = self._last_commit() - transaction.id()
+        if behind and self.writable:  # or a commit is under way, or its writer was killed: the write lock settles both
+            with self._environment.begin(write=True) as transaction:
+                self._check_same_file(transaction)
+        elif behind < 0:
+            raise self._replaced()
+
+    def _check_same_file(self, transaction: "lmdb.Transaction[bytes]") -> None:
+        if transaction.id() != self._last_commit() + 1 or not self.is_at(self.path):
+            raise self._replaced()
+
+    def _last_commit(self) -> int:
+        return self._environment.info()["last_txnid"]
+
+    def _replaced(self) -> StoreError:
+        cause = "its file was replaced or removed while a program had it open"
+        remedy = "Stop every program that uses it, and start again. `bagrank restore` needs no such stop."
+        return _error(self.path, cause, remedy, DamagedStoreError)
 
     def _check_length(self) -> None:
         """Reading past the end of a file that was copied only in part would kill the process with SIGBUS.
@@ -154,7 +230,6 @@ class Database:
         """
         used = (self._environment.info()["last_pgno"] + 1) * self._environment.stat()["psize"]
         if (self.path / DATA_FILE).stat().st_size < used and not self.read(lambda _: _is_sound(self.path)):
-            self._environment.close()
             raise lmdb.CorruptedError("the file is cut short")
 
     def _read(self, work: Callable[[Transaction], T]) -> T:
@@ -164,6 +239,7 @@ class Database:
     def _write(self, work: Callable[[Transaction], T]) -> T:
         transaction = self._environment.begin(write=True)
         try:
+            self._check_same_file(transaction)
             result = work(Transaction(transaction))
         except BaseException:
             # py-lmdb aborts only at an instant when no other thread is in a call, which busy readers never leave.
@@ -174,6 +250,8 @@ class Database:
                     transaction.abort()
             raise
         transaction.commit()
+        if not self.is_at(self.path):
+            raise self._replaced()
         return result
 
     def _refuse_fork(self) -> None:
@@ -203,7 +281,7 @@ class Database:
             raise self._explain(error, folder) from error
 
     def _explain(self, error: Exception, folder: Path | None = None) -> StoreError:
-        folder = folder or self.path
+        folder, kind = folder or self.path, StoreError
 
         def says(*codes: int) -> bool:
             return any(os.strerror(code) in str(error) for code in codes)
@@ -211,14 +289,22 @@ class Database:
         if says(errno.ENOSYS, errno.ENOLCK, errno.ENODEV, errno.ENOTSUP):
             remedy = "Network and cluster file systems can't hold a store; choose a local disk with --store."
         elif isinstance(error, lmdb.ReadonlyError) or says(errno.EACCES, errno.EPERM, errno.EROFS):
-            remedy = "It is read-only; make it writable, or choose another folder with --store."
+            return read_only_error(folder, error)
         elif says(errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO):  # LMDB reports a short write as EIO
             remedy = "The disk is full or failing; free some space and run the command again. Nothing stored is lost."
+            kind = DiskFullError
         elif isinstance(error, lmdb.InvalidError | lmdb.CorruptedError | lmdb.PageNotFoundError):
-            remedy = "It is damaged or is not a store; restore a backup, or choose another folder with --store."
+            remedy = (
+                "It is damaged or is not a store; put a backup in with `bagrank restore`, or choose another --store."
+            )
+            kind = DamagedStoreError
         else:
             remedy = "Check the folder, or choose another with --store."
-        return StoreError(f"Can't use the store in {folder}: {error}. {remedy}")
+        return _error(folder, error, remedy, kind)
+
+
+def _error(folder: Path, cause: object, remedy: str, kind: type[StoreError] = StoreError) -> StoreError:
+    return kind(f"Can't use the store in {folder}: {cause}. {remedy}")
 
 
 def _is_sound(folder: Path) -> bool:

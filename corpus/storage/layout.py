@@ -12,12 +12,12 @@ import msgspec
 
 from ...errors import InvalidInputError
 from .. import senses
-from ..records import Category, base_language, normalise
+from ..records import Bag, Category, base_language, normalise
 from .database import StoreError, Transaction
 
 T = TypeVar("T")
 
-FORMAT = 1
+FORMAT = 2  # since 1: categories have a word and other senses, and nothing holds credentials
 
 FORMAT_KEY = b"#format"  # -> decimal digits
 IMAGES = b"i"  # image -> StoredImage
@@ -35,6 +35,7 @@ VERSIONS = b"r"  # kind, name, number -> Version
 ARTEFACTS = b"a"  # kind, name, number -> opaque bytes
 MARKS = b"k"  # kind, name, number -> {image id: right}
 STATE = b"s"  # category or NO_CATEGORY, key -> any
+FILLER = b"z"  # number -> zeros, only while free pages are overwritten
 
 WAITING, MARKED, IN_BAG = b"0", b"1", b"2"  # an image is stored as it arrives, and then waits for its bag
 MODEL = b"m"  # a kind is stored as its first letter
@@ -66,6 +67,10 @@ def name_key(name: str) -> bytes:
 
 def term_key(language: str, text: str) -> bytes:
     return digest(base_language(language), normalise(text))
+
+
+def bag_key(category: bytes, bag: Bag) -> bytes:
+    return BAGS + category + digest(bag.engine, bag.language, bag.term, str(bag.page))
 
 
 def image_key(image_id: str) -> bytes:

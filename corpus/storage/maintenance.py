@@ -11,9 +11,10 @@ import msgspec
 
 from ...errors import InvalidInputError
 from ..records import Bag, Category, StoredImage, Version, content_id
+from ..redaction import shown
 from ..store import Store
 from . import layout
-from .database import DATA_FILE, StoreError, Transaction
+from .database import DATA_FILE, StoreError, Transaction, make_private_folder
 from .layout import fetch, image_key, index_keys, name_key, unpack
 
 
@@ -44,9 +45,10 @@ def backup(store: Store, folder: Path) -> int:
     """Write a compact copy, which is a store itself, while others read and write. Returns its size in bytes."""
     if (folder / DATA_FILE).exists() or folder.is_file():
         raise InvalidInputError(f"{folder} is a store or a file already. Give a new folder, so that nothing is lost.")
-    folder.mkdir(parents=True, exist_ok=True)
+    make_private_folder(folder)
     with tempfile.TemporaryDirectory(prefix="partial-", dir=folder) as partial:  # a copy cut short must not open
         store.database.copy(Path(partial))
+        (Path(partial) / DATA_FILE).chmod(0o600)
         with (Path(partial) / DATA_FILE).open("rb+") as file:
             os.fsync(file.fileno())
         return (Path(partial) / DATA_FILE).rename(folder / DATA_FILE).stat().st_size
@@ -61,7 +63,7 @@ def _check_images(transaction: Transaction) -> Iterator[str]:
             ):
                 yield f"The image {key.hex()} has neither bytes nor a vector."
         elif zlib.crc32(data) != image.checksum or not (image.shrunk or content_id(data) == key.hex()):
-            yield f"The image {key.hex()} from {image.provenance.source} is damaged."
+            yield f"The image {key.hex()} from {shown(image.provenance.source)} is damaged."
         if not any(transaction.keys(layout.USERS + key)):
             yield f"No category uses the image {key.hex()}."
     for key in transaction.keys(layout.BYTES):

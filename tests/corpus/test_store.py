@@ -256,7 +256,7 @@ def test_a_network_file_system_gets_advice(tmp_path, monkeypatch, text):
 @pytest.mark.parametrize(("key", "message"), [(layout.FORMAT_KEY, "Upgrade bagrank"), (b"x", "another program")])
 def test_other_formats_are_refused_and_left_alone(tmp_path, key, message):
     with lmdb.open(str(tmp_path)) as environment, environment.begin(write=True) as transaction:
-        transaction.put(key, b"2")
+        transaction.put(key, b"3")
     before = (tmp_path / "data.mdb").read_bytes()
     with pytest.raises(StoreError, match=message):
         Store.open(tmp_path)

@@ -1,3 +1,4 @@
+import errno
 import os
 import resource
 import shutil
@@ -7,9 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from bagrank.corpus.records import Bag
 from bagrank.corpus.storage import layout
 from bagrank.corpus.store import Store
+from bagrank.tools.cli.main import explained
 from tests.corpus.standins import picture
+from tests.corpus.test_store import fill
 
 BAGRANK = Path(sys.executable).with_name("bagrank")
 
@@ -34,7 +38,7 @@ def test_list_show_backup_and_delete(bagrank, folder, tmp_path, own_store):
     assert shown["bags"][1] == {
         "engine": "folder",
         "language": "",
-        "term": str(folder / "bag-1"),
+        "term": "bag-1",
         "page": 1,
         "images": 3,
     }
@@ -42,6 +46,39 @@ def test_list_show_backup_and_delete(bagrank, folder, tmp_path, own_store):
     assert bagrank("delete", keyword, "--json").json["freed_images"] == 6
     assert "no category" in bagrank("show", keyword, check=False).stderr
     assert bagrank("show", keyword, "--store", tmp_path / "copy").stdout.startswith(f"{keyword}: 6 images in 2 bags")
+
+
+def test_restore_brings_a_backup_back_and_says_where_the_rest_is(bagrank, folder, tmp_path):
+    bagrank("import", "cat", folder)
+    bagrank("backup", tmp_path / "copy")
+    bagrank("delete", "cat")
+    restored = bagrank("restore", tmp_path / "copy", "--json").json
+    assert (restored["images"], bagrank("show", "cat", "--json").json["images"]) == (6, 6)
+    assert Store.open(restored["previous"]).categories() == []
+
+
+def test_a_mistyped_store_is_not_made(bagrank, tmp_path):
+    typo = tmp_path / "typo"
+    for command in (["list", "--store", typo], ["--store", typo, "list"], ["delete", "cat", "--store", typo]):
+        done = bagrank(*command, check=False)
+        assert done.returncode == 1 and "no store" in done.stderr and not typo.exists()
+
+
+def test_names_never_steer_the_terminal_or_show_a_secret(bagrank, own_store):
+    keyword, store = "cat\x9b2J\u202e", Store.open(own_store)
+    ids = fill(store, keyword, [1])
+    for term in ("/home/ann/a\x1b[2J\nb", "http://example.org/x.jpg?sig=SECRET"):
+        store.add_bag(keyword, Bag("list", "", term, ids))
+    runs = bagrank("list"), bagrank("show", keyword), bagrank("delete", keyword)
+    for done in runs:
+        assert r"cat\x9b2J\u202e" in done.stdout and done.stdout.replace("\n", "").isprintable()
+    assert r" a\x1b[2J\nb" in runs[1].stdout and "example.org/x.jpg\n" in runs[1].stdout
+
+
+@pytest.mark.parametrize(("code", "remedy"), [(errno.EACCES, "permissions"), (errno.ENOSPC, "Free some space")])
+def test_an_error_of_the_system_names_its_file_and_a_remedy(code, remedy):
+    message = explained(OSError(code, os.strerror(code), "/home/ann/.cache"))
+    assert message.startswith(f"/home/ann/.cache: {os.strerror(code)}.") and remedy in message
 
 
 def test_check_fails_on_a_damaged_store(bagrank, folder, own_store):

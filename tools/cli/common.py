@@ -6,15 +6,17 @@
 import gc
 import json
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 import typer
 from rich.console import Console
+from rich.text import Text
 
 from ...progress import Progress, displays
 from ...settings import StoreSettings, load
@@ -47,9 +49,29 @@ RayOption = Annotated[
 ]
 HtmlOption = Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Also write a self-contained page.")]
 
-# No markup: keywords, titles and paths are shown as they are.
-stdout = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
-stderr = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+# Control characters, and those that reorder or break a line.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+named_stores: list[Path] = []
+"""What `--store` named before the command's name."""
+
+
+def visible(text: str) -> str:
+    """One line that a terminal shows and does not obey: characters that would steer it become escapes."""
+    return _UNSAFE.sub(lambda unsafe: ascii(unsafe[0])[1:-1], text)
+
+
+class _PlainConsole(Console):
+    """Keywords, titles and paths are shown as they are, in tables too: never as markup or terminal codes."""
+
+    def __init__(self, stderr: bool = False) -> None:
+        super().__init__(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=stderr)
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(re.sub(r"[^\n\t]+", lambda part: visible(part[0]), text), **options)
+
+
+stdout, stderr = _PlainConsole(), _PlainConsole(stderr=True)
 
 
 def store_path(flag: Path | None) -> Path:
@@ -57,9 +79,17 @@ def store_path(flag: Path | None) -> Path:
 
 
 def open_store(flag: Path | None) -> "Store":
+    """For commands that add to a store, which is made if there is none."""
     from ...corpus.store import Store
 
     return Store.open(store_path(flag))
+
+
+def existing_store(flag: Path | None, readonly: bool = False) -> "Store":
+    """For all other commands. A folder that `--store` names must hold a store or be empty, as it may be mistyped."""
+    from ...corpus.store import Store
+
+    return Store.open(store_path(flag), readonly, create=not (flag or named_stores))
 
 
 def print_json(value: object) -> None:
@@ -89,7 +119,7 @@ def progress_bars() -> Iterator[Progress]:
 
         def report(stage: str, done: int, total: int) -> None:
             if stage not in tasks:
-                tasks[stage] = bars.add_task(stage, total=total)
+                tasks[stage] = bars.add_task(visible(stage), total=total)
             bars.update(tasks[stage], completed=done, total=total)
 
         displays.append(report)

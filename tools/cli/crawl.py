@@ -10,6 +10,8 @@ import typer
 from msgspec.structs import asdict
 from rich.console import Console
 
+from ...corpus.records import distinct, normalise
+from ...corpus.redaction import shown_provenance
 from ...corpus.settings import CrawlSettings
 from ...errors import BagrankError, InvalidInputError
 from ...service.records import Stored
@@ -26,9 +28,11 @@ from .common import (
     stderr,
     stdout,
     tune_for_downloads,
+    visible,
 )
 from .datasets import EncodeOption, KeepOption, MaxSideOption, NegativeOption, summary
 from .rank import local_reranker, report_ranking, warn_if_unguided
+from .store import describe_sense
 
 if TYPE_CHECKING:
     from ...corpus.crawl.crawler import CrawlReport, Estimate
@@ -53,7 +57,9 @@ TermOption = Annotated[
     list[str] | None, typer.Option(metavar="CODE=TEXT", help="Your own translation; Wikidata is then not asked.")
 ]
 SenseOption = Annotated[str | None, typer.Option(metavar="Q...", help="The Wikidata item that you mean.")]
-KeywordLanguageOption = Annotated[str, typer.Option(metavar="CODE", help="The language that the keyword is in.")]
+KeywordLanguageOption = Annotated[
+    str | None, typer.Option(metavar="CODE", help="The language that the keyword is in. Default: as stored, or en.")
+]
 PagesOption = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Pages for each engine and term. Default: 1.")
 ]
@@ -74,7 +80,7 @@ def search(
     language: LanguageOption = None,
     term: TermOption = None,
     sense: SenseOption = None,
-    keyword_language: KeywordLanguageOption = "en",
+    keyword_language: KeywordLanguageOption = None,
     pages: PagesOption = None,
     limit: LimitOption = None,
     max_side: MaxSideOption = None,
@@ -101,7 +107,7 @@ def search(
     learned = asyncio.run(learn())
     printer.finished(learned.crawl)
     warn_if_unguided(learned.model)
-    ranked = rank_stored(opened, reranker, keyword)
+    ranked = rank_stored(opened, reranker, learned.crawl.keyword)
     shown = top or (None if as_json else SHOWN_RESULTS)
     readers = [partial(reranker.pictures.read, Stored(image.id)) for image in ranked.images]
     report_ranking(ranked.ranking, [image.provenance for image in ranked.images], readers, shown, html, as_json)
@@ -115,7 +121,7 @@ def crawl(
     language: LanguageOption = None,
     term: TermOption = None,
     sense: SenseOption = None,
-    keyword_language: KeywordLanguageOption = "en",
+    keyword_language: KeywordLanguageOption = None,
     pages: PagesOption = None,
     limit: LimitOption = None,
     negative: NegativeOption = False,
@@ -164,7 +170,6 @@ def _requests(
     **more: Any,
 ) -> list["CrawlRequest"]:
     from ...corpus.crawl.plan import CrawlRequest, check_request, parse_term
-    from ...corpus.records import distinct
 
     keywords = distinct(keywords)
     if not keywords:
@@ -181,7 +186,7 @@ def _requests(
 
 def _print_pages(found: dict[str, list["Page"]], as_json: bool) -> None:
     rows = [
-        asdict(source.provenance)
+        asdict(shown_provenance(source.provenance))
         | {"keyword": keyword, "engine": page.engine, "language": page.language, "term": page.term}
         for keyword, pages in found.items()
         for page in pages
@@ -190,7 +195,7 @@ def _print_pages(found: dict[str, list["Page"]], as_json: bool) -> None:
     if as_json:
         print_json(rows)
     else:
-        sys.stdout.writelines(f"{row['source']}\n" for row in rows)
+        sys.stdout.writelines(f"{visible(row['source'])}\n" for row in rows)
 
 
 class _Printer:
@@ -212,9 +217,9 @@ class _Printer:
 
     def planned(self, keyword: str, plan: "Plan") -> None:
         if plan.sense:
-            stderr.print(
-                f"{keyword}: {plan.sense.id} {plan.sense.label} ({plan.sense.description or 'no description'})"
-            )
+            stderr.print(f"{keyword}: {describe_sense(plan.sense)}")
+        if normalise(plan.category.keyword) != normalise(keyword):
+            stderr.print(f"{keyword}: this category is named {plan.category.keyword!r}.")
         for note in plan.notes:
             stderr.print(f"{keyword}: {note}")
         if not self._details:
@@ -222,7 +227,7 @@ class _Printer:
         if plan.alternatives:
             stderr.print("Other senses, for --sense:")
         for sense in plan.alternatives[:SHOWN_SENSES]:
-            stderr.print(f"  {sense.id} {sense.label} ({sense.description or 'no description'})")
+            stderr.print(f"  {describe_sense(sense)}")
         stderr.print("Searching for " + ", ".join(f"{term.text} ({term.language})" for term in plan.terms))
 
     def finished(self, outcome: "CrawlReport | FailedCrawl") -> None:

@@ -9,26 +9,27 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ...errors import BagrankError
-from .common import JsonOption, StoreOption, open_store, print_json, stderr, stdout, store_path
+from .common import JsonOption, StoreOption, existing_store, print_json, stderr, stdout, store_path, visible
 
 if TYPE_CHECKING:
-    from ...corpus.records import Version
-    from ...corpus.store import Store
+    from ...corpus.records import Sense, Version
 
 app = typer.Typer()
 
 SHOWN_PROBLEMS = 20
+_DESCRIBED = ("negative", "word", "language", "sense", "other_senses", "translations")
 
 
 @app.command("list")
 def list_categories(store: StoreOption = None, as_json: JsonOption = False) -> None:
     """List the categories, with their counts and models."""
-    opened = open_store(store)
-    models = {model.name: model.version for model in opened.models.all_current()}
+    from ...service.catalogue import Catalogue
+
+    opened = existing_store(store)
     rows = [
-        {"keyword": one.keyword, "images": one.images, "bags": one.bags, "negative": one.negative}
-        | {"model": models.get(one.keyword)}
-        for one in opened.categories()
+        {field: getattr(entry.category, field) for field in ("keyword", "images", "bags", "negative")}
+        | {"model": entry.model and entry.model.version}
+        for entry in Catalogue(opened).entries()
     ]
     if as_json:
         print_json(rows)
@@ -45,21 +46,27 @@ def list_categories(store: StoreOption = None, as_json: JsonOption = False) -> N
 @app.command()
 def show(keyword: str, store: StoreOption = None, as_json: JsonOption = False) -> None:
     """Show a category's sense, translations, bags and model."""
-    opened = open_store(store)
-    category, model = opened.category(keyword), opened.models.current(keyword)
+    from ...service.catalogue import Catalogue
+
+    catalogue = Catalogue(existing_store(store))
+    entry = catalogue.entry(keyword)
+    category, model = entry.category, entry.model
     bags = [
         {"engine": bag.engine, "language": bag.language, "term": bag.term, "page": bag.page, "images": len(bag.ids)}
-        for bag in opened.bags(keyword)
+        for bag in catalogue.bags(keyword)
     ]
     if as_json:
-        about = {"negative": category.negative, "sense": category.sense, "translations": category.translations}
+        about = {field: getattr(category, field) for field in _DESCRIBED}
         described = model and {**model.summary, "version": model.version, "created": _date(model)}
         print_json({"keyword": category.keyword, "images": category.images, "bags": bags, "model": described} | about)
         return
     role = "negatives" if category.negative else "images"
     stdout.print(f"{category.keyword}: {category.images} {role} in {len(bags)} bag{'s' * (len(bags) != 1)}")
-    if sense := category.sense:
-        stdout.print(f"Sense: {sense.id} {sense.label} ({sense.description})")
+    stdout.print(f"Word: {category.word} ({category.language})")
+    if category.sense:
+        stdout.print(f"Sense: {describe_sense(category.sense)}")
+    for sense in category.other_senses:
+        stdout.print(f"Not: {describe_sense(sense)}")
     if category.translations:
         stdout.print("Translations: " + ", ".join(f"{term.language}={term.text}" for term in category.translations))
     stdout.print(f"Model: version {model.version} of {_date(model)}" if model else "Model: none")
@@ -71,7 +78,12 @@ def show(keyword: str, store: StoreOption = None, as_json: JsonOption = False) -
 @app.command()
 def delete(keyword: str, store: StoreOption = None, as_json: JsonOption = False) -> None:
     """Delete a category, its models, and the images that no other category uses."""
-    freed = open_store(store).delete(keyword)
+    from ...corpus.store import training_turn
+
+    opened = existing_store(store)
+    with training_turn(opened.path):
+        keyword = opened.category(keyword).keyword
+        freed = opened.delete(keyword)
     if as_json:
         print_json({"keyword": keyword, "freed_images": freed})
     else:
@@ -83,7 +95,7 @@ def check(store: StoreOption = None, as_json: JsonOption = False) -> None:
     """Verify every checksum, count and reference in the store."""
     from ...corpus.storage import maintenance
 
-    report = maintenance.check(_existing(store))
+    report = maintenance.check(existing_store(store, readonly=True))
     if as_json:
         print_json(report)
     if not report.ok:
@@ -105,17 +117,35 @@ def backup(
     """Write a compact copy of the store, also while it is in use."""
     from ...corpus.storage import maintenance
 
-    size = maintenance.backup(_existing(store), dest)
+    size = maintenance.backup(existing_store(store, readonly=True), dest)
     if as_json:
         print_json({"path": str(dest), "bytes": size})
     else:
         stdout.print(f"Copied the store to {dest} ({size / 2**20:.1f} MiB).")
 
 
-def _existing(flag: Path | None) -> "Store":
-    from ...corpus.store import Store
+@app.command()
+def restore(
+    source: Annotated[Path, typer.Argument(metavar="BACKUP", help="A folder that `backup` wrote.")],
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Put a backup in the store's place, also while it is in use. What the store held is kept aside."""
+    from ...corpus.storage import restoring
 
-    return Store.open(store_path(flag), readonly=True)
+    report = restoring.restore(source, store_path(store))
+    if as_json:
+        print_json(report)
+        return
+    stdout.print(f"Restored {report.categories} categories and {report.images} images to {report.path}.")
+    if report.previous:
+        stdout.print(f"What it held is in {report.previous}. Remove that folder when you no longer need it.")
+    if report.needs_restart:
+        stdout.print("The store was damaged, so its file was replaced. Restart any program that has it open.")
+
+
+def describe_sense(sense: "Sense") -> str:
+    return f"{sense.id} {sense.label} ({sense.description or 'no description'})"
 
 
 def _date(version: "Version") -> str:
@@ -124,6 +154,7 @@ def _date(version: "Version") -> str:
 
 def _print_columns(rows: Sequence[Sequence[object]]) -> None:
     """Plain columns, the last one free text. A Rich table of a thousand rows takes longer than the command's start."""
-    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    lines = ("  ".join(f"{cell!s:<{width}}" for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows)
+    cells = [[visible(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in cells)
     sys.stdout.write("\n".join(lines) + "\n")
