@@ -112,7 +112,9 @@ class Core:
         self._version = version("bagrank")
         self.telemetry.gauge("ready", "1 while the server is healthy.").set_function(lambda: self.healthy)
         self.telemetry.gauge("calls_in_progress", "Admitted calls.").set_function(lambda: self.admission.calls)
-        self.telemetry.gauge("held_bytes", "Bytes of admitted calls.").set_function(lambda: self.admission.bytes)
+        self.telemetry.gauge("held_bytes", "Bytes of calls and replies.").set_function(lambda: self.admission.bytes)
+        waits = self.telemetry.gauge("transfers", "Requests and replies on their way.")
+        waits.set_function(lambda: len(self.admission.transfers))
         self.telemetry.gauge("jobs", "Jobs that run or wait.").set_function(lambda: len(self.jobs))
 
     async def close(self) -> None:
@@ -164,6 +166,9 @@ class Core:
             seconds["detect"] = time.perf_counter() - start
         if seconds:
             ranking = msgspec.structs.replace(ranking, seconds=ranking.seconds | seconds)
+        if ranking.results and all(result.error for result in ranking.results):
+            warning = f"No image could be read, so the order means nothing. The first: {ranking.results[0].error}."
+            ranking = msgspec.structs.replace(ranking, warnings=[*ranking.warnings, warning])
         self.telemetry.ranked(ranking)
         return ranking, parts
 

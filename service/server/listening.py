@@ -3,11 +3,16 @@
 import ipaddress
 import socket
 import ssl
+import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from ...errors import BagrankError, InvalidInputError
 from ..settings import ServeSettings
+
+MAX_CONNECTIONS = 4096
+SHARES_OF_FILES = 4  # one for each front, and two for downloads, models and the store
 
 
 class Address(NamedTuple):
@@ -52,9 +57,29 @@ def address_of(front: str, settings: ServeSettings) -> Address | None:
 def listen(front: str, address: Address) -> socket.socket:
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
     try:
-        return socket.create_server(address, family=family, dualstack_ipv6=address.host == "::")
+        return socket.create_server(
+            address, family=family, dualstack_ipv6=address.host == "::", backlog=MAX_CONNECTIONS
+        )
     except OSError as error:
         raise cannot_listen(front, address, (error.strerror or "").partition(" (")[0]) from None
+
+
+def connection_limit() -> int:
+    """For each front. Raises the process's limit on open files as far as that needs and the system allows."""
+    wanted = SHARES_OF_FILES * MAX_CONNECTIONS
+    if sys.platform == "win32":
+        return MAX_CONNECTIONS
+    import resource
+
+    soft, hard = (
+        wanted if limit == resource.RLIM_INFINITY else min(limit, wanted)
+        for limit in resource.getrlimit(resource.RLIMIT_NOFILE)
+    )
+    if soft < hard:
+        with suppress(ValueError, OSError):  # macOS has a lower limit than it reports
+            resource.setrlimit(resource.RLIMIT_NOFILE, (hard, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+            soft = hard
+    return soft // SHARES_OF_FILES
 
 
 def cannot_listen(front: str, address: Address, cause: str) -> BagrankError:

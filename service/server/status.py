@@ -30,6 +30,10 @@ class TooLargeError(InvalidInputError):
     """The call is over the limit on its bytes."""
 
 
+class SlowCallerError(BagrankError):
+    """The caller stopped sending its request, or reading its reply."""
+
+
 class OverloadedError(BagrankError):
     """The server is full. The same call may succeed later."""
 
@@ -52,6 +56,7 @@ _STATUSES = (
     (ForbiddenError, StatusCode.PERMISSION_DENIED, 403),
     (OverloadedError, StatusCode.RESOURCE_EXHAUSTED, 429),
     (StoppingError, StatusCode.UNAVAILABLE, 503),
+    (SlowCallerError, StatusCode.DEADLINE_EXCEEDED, 408),
     (CancelledCallError, StatusCode.DEADLINE_EXCEEDED, 504),
     (BagrankError, StatusCode.FAILED_PRECONDITION, 409),
 )

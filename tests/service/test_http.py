@@ -66,6 +66,12 @@ def test_what_is_no_image_is_told_the_key_to_use_and_a_list_of_only_that_is_refu
     assert '{"image": ...}' in rerank(server, [data_uri(cat(1)), document]).json["results"][1]["error"]
 
 
+def test_a_list_of_broken_images_gets_a_warning(server, internet):
+    (warning,) = rerank(server, [internet.add_broken("missing"), "data:;base64,A"]).json["warnings"]
+    assert "No image could be read" in warning
+    assert "404" in warning
+
+
 def test_a_misspelt_field_is_named_and_a_clients_own_are_not(server):
     warnings = rerank(server, [], efort="fast", model="any", max_tokens_per_doc=9).json["warnings"]
     assert warnings == ["The field 'efort' is unknown, and was ignored. Did you mean 'effort'?"]

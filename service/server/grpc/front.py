@@ -4,6 +4,7 @@ Every method is registered as taking a stream of bytes, which is the same on the
 authenticated and admitted before its message is read, and a message that doesn't parse is the caller's error.
 """
 
+import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
@@ -23,10 +24,11 @@ from ....corpus.records import normalise
 from ....errors import InvalidInputError
 from ....proto import MAX_MESSAGE_BYTES
 from ....proto.v1 import reranker_pb2 as pb
-from ..admission import Call
+from ...settings import ServeSettings
+from ..admission import STEP_BYTES, Call, HeldBytes
 from ..core import Core, notes_of, warnings_of
-from ..listening import Address, Tls, cannot_listen, listen
-from ..status import status_of
+from ..listening import Address, Tls, cannot_listen, connection_limit, listen
+from ..status import OverloadedError, status_of
 from . import messages
 from .messages import M
 
@@ -34,17 +36,34 @@ Context = grpc.aio.ServicerContext[Any, Any]
 
 SERVICE = pb.DESCRIPTOR.services_by_name["Reranker"].full_name
 PAGE_SIZE = 1000
-OPTIONS = (
-    ("grpc.so_reuseport", 0),  # or a second server would quietly share a busy port
-    ("grpc.http2.bdp_probe", 0),  # or the windows grow until megabytes of each call arrive before it is admitted
-    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+HANDSHAKE_SECONDS = 3  # short, since at its limit gRPC refuses new connections and keeps the silent ones
+IDLE_SECONDS = 60  # after which a client connects again by itself, when it has a call
+MIN_STREAMS = 256
+UNREAD_SHARE = 1 / 4
+
+logging.getLogger("grpc._cython.cygrpc").addFilter(  # a caller that leaves before it has its reply is no fault of ours
+    lambda record: not isinstance((record.exc_info or (0, 0))[1], grpc.aio.InternalError)
 )
+
+
+def _options(settings: ServeSettings) -> list[tuple[str, int]]:
+    return [
+        ("grpc.so_reuseport", 0),  # or a second server would quietly share a busy port
+        ("grpc.http2.bdp_probe", 0),  # or the windows grow until megabytes of each call arrive before it is admitted
+        ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+        ("grpc.max_allowed_incoming_connections", connection_limit()),
+        ("grpc.max_concurrent_streams", max(MIN_STREAMS, 4 * settings.max_calls)),
+        ("grpc.server_handshake_timeout_ms", 1000 * HANDSHAKE_SECONDS),
+        ("grpc.max_connection_idle_ms", 1000 * IDLE_SECONDS),
+        ("grpc.keepalive_time_ms", 1000 * IDLE_SECONDS),  # finds a caller that is gone, or reads nothing
+    ]
 
 
 class GrpcFront:
     def __init__(self, core: Core) -> None:
         self._core = core
-        self._server = grpc.aio.server(options=OPTIONS)
+        self._unread: set[HeldBytes] = set()
+        self._server = grpc.aio.server(options=_options(core.settings))
         self._health = health.aio.HealthServicer()  # pyright: ignore[reportAttributeAccessIssue]
         methods = {
             "Rerank": self._rerank,
@@ -112,16 +131,34 @@ class GrpcFront:
     def _admitted(self, method: Callable[[Call, Context], Awaitable[Message]]) -> Callable[[Context], Awaitable[bytes]]:
         async def admitted(context: Context) -> bytes:
             async with self._core.admission.admit(context.time_remaining()) as call:
-                return (await method(call, context)).SerializeToString()
+                reply = (await method(call, context)).SerializeToString()
+            if len(reply) > STEP_BYTES:
+                self._hold_until_read(len(reply), context)
+            return reply
 
         return admitted
 
+    def _hold_until_read(self, size: int, context: Context) -> None:
+        """gRPC can't take a reply back to make room, so unread ones only get a share of the bytes."""
+        admission = self._core.admission
+        if sum(held.size for held in self._unread) >= admission.max_bytes * UNREAD_SHARE:
+            raise OverloadedError("Too many long replies wait to be read. Try again in a moment, or split the list.")
+        self._unread.add(held := admission.hold_reply(size))
+
+        def release(_: object) -> None:
+            self._unread.remove(held)
+            held.release()
+
+        context.add_done_callback(cast(Any, release))
+
     async def _rerank(self, call: Call, context: Context, streamed: bool = False) -> Message:
-        request = await _first(pb.RerankRequest, call, context)
-        images = messages.images_of(request.images)
-        asked = messages.rerank_call_of(request, images)
-        while streamed and (request := await _next(pb.RerankRequest, call, context)) is not None:
-            images += messages.images_of(request.images, len(images))
+        async with call.uploading("grpc upload") as received:
+            if (request := await _next(pb.RerankRequest, received, context)) is None:
+                raise _no_message(pb.RerankRequest)
+            images = messages.images_of(request.images)
+            asked = messages.rerank_call_of(request, images)
+            while streamed and (request := await _next(pb.RerankRequest, received, context)) is not None:
+                images += messages.images_of(request.images, len(images))
         del request  # which holds a second copy of its images
         return messages.ranking_message(*await self._core.rerank(call, asked))
 
@@ -193,15 +230,20 @@ class _PoolWithMethods:
 
 
 async def _first(kind: type[M], call: Call, context: Context) -> M:
-    request = await _next(kind, call, context)
+    async with call.uploading("grpc upload") as received:
+        request = await _next(kind, received, context)
     if request is None:
-        raise InvalidInputError(f"The call has no message. Send a {kind.__name__}.")
+        raise _no_message(kind)
     return request
 
 
-async def _next(kind: type[M], call: Call, context: Context) -> M | None:
-    data = await call.receive(context.read())
+async def _next(kind: type[M], received: Callable[[bytes], None], context: Context) -> M | None:
+    data = await context.read()
     if not isinstance(data, bytes):
         return None
-    call.hold(len(data))
+    received(data)
     return messages.parse(kind, data)
+
+
+def _no_message(kind: type[Message]) -> InvalidInputError:
+    return InvalidInputError(f"The call has no message. Send a {kind.__name__}.")

@@ -45,9 +45,10 @@ async def read(request: web.Request, call: Call, shape: type[T], warnings: list[
     call.check(request.content_length or 0)
     pieces = []
     try:
-        while piece := await call.receive(request.content.readany()):
-            call.hold(len(piece))
-            pieces.append(piece)
+        async with call.uploading("http upload") as received:
+            while piece := await request.content.readany():
+                received(piece)
+                pieces.append(piece)
     except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
         raise InvalidInputError("The body broke off, or its Content-Encoding is wrong. Send it again.") from None
     if sum(map(len, pieces)) <= INLINE_BYTES:
