@@ -48,6 +48,10 @@ _opening = threading.Lock()
 _stores: dict[tuple[Path, bool], "Store"] = {}
 
 
+class _Signed(msgspec.Struct, gc=False):
+    signature: bytes = b""
+
+
 class Store:
     """Get one with `Store.open`. Keywords match without regard to case, spacing and Unicode form."""
 
@@ -101,7 +105,9 @@ class Store:
 
     def find(self, query: str, language: str | None = None) -> Category | None:
         """The category that the query names, as `senses.find` has it. Translations count only with a `language`."""
-        return senses.find(self.namesakes(query, language), query, language)
+        key = layout.CATEGORIES + name_key(query)
+        named = None if language else self.database.read(lambda transaction: fetch(transaction, key, Category))
+        return named or senses.find(self.namesakes(query, language), query, language)  # the first is the quick way
 
     def namesakes(self, query: str, language: str | None = None) -> list[Category]:
         """The categories of the query's word, and with a `language` those that translate to it."""
@@ -251,7 +257,11 @@ class Store:
 
     def images(self, ids: Sequence[str]) -> list[StoredImage | None]:
         """Each image's record, or None for an unknown or malformed id."""
-        return [None if value is None else unpack(value, StoredImage) for value in self._values(layout.IMAGES, ids)]
+        return self._records(ids, StoredImage)
+
+    def signatures(self, ids: Sequence[str]) -> list[bytes | None]:
+        """Each image's `signature`, without the time and memory that the rest of its record takes."""
+        return [record and record.signature for record in self._records(ids, _Signed)]
 
     def image_bytes(self, ids: Sequence[str]) -> list[bytes | None]:
         """Each image's file, or None if it is unknown or only its vectors were kept."""
@@ -335,6 +345,11 @@ class Store:
     def _entries(self, table: bytes, keyword: str) -> list[tuple[bytes, bytes]]:
         return self.database.read(
             lambda transaction: list(transaction.items(table + category_key(transaction, keyword)))
+        )
+
+    def _records(self, ids: Sequence[str], shape: type[T]) -> list[T | None]:
+        return self.database.read(
+            lambda transaction: [fetch(transaction, layout.IMAGES + image_key(image), shape) for image in ids]
         )
 
     def _values(self, table: bytes, ids: Sequence[str]) -> list[bytes | None]:

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from bagrank.corpus.records import Bag, NewImage, Provenance, StoredImage, Term, content_id, normalise
 from bagrank.corpus.storage import database, layout
@@ -103,6 +104,12 @@ def test_an_image_that_was_stored_only_for_a_mark_is_released(store):
     assert sorted(store.members("cat")) == sorted([bagged, marked])
     store.models.rollback("cat")
     assert store.models.marks("cat") == {bagged: True, marked: True} and check(store).problems == []
+
+
+def test_signatures_are_those_of_the_records(store):
+    image = blob(1)
+    store.add_images("cat", [NewImage(replace(image.record, signature=b"signed"), image.data)])
+    assert store.signatures([image.record.id, "0" * 64]) == [b"signed", None]
 
 
 def test_vectors_belong_to_their_encoder(store):
