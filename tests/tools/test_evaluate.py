@@ -180,6 +180,8 @@ def read(tmp_path):
         '{"lists": ' + CLEAN + "}",
         CLEAN.replace("[1, 0]", "[true, false]").replace("query", "Query").replace("in/", "in\\\\"),
         TABLE,
+        "query,image,label\nred cat,in/a.jpg,1e+00\nｒｅｄ cat\u200b,b.jpg,0.000000000000000000e+00\n",
+        "query;image;label;language\nred cat;in/a.jpg;1,00E+00;pt_BR\nred cat;b.jpg;-0;pt-br\n",
         "My labels\n\nQuery;File name;Label\nred cat; in\\a.jpg ;YES\n;;\nRed  Cat;b.jpg;no\n",
     ],
 )

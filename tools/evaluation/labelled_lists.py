@@ -8,15 +8,15 @@ from typing import Any
 
 import msgspec
 
-from ...corpus.lists.readers import is_json, json_rows, read_text, table_rows
+from ...corpus.lists.tables import Row, read_rows, rows_of
+from ...corpus.records import language_code, normalise
 from ...corpus.store import Store
 from ...errors import InvalidInputError, NotFoundError
 from ...service.records import check_request
 
 _IMAGE_COLUMNS = ("images", "image", "imagepath", "filepath", "filename", "path", "file", "source")
 _LABEL_COLUMNS = ("relevant", "relevance", "labels", "label")
-_LABELS: dict[str, bool] = dict.fromkeys(("1", "1.0", "1,0", "1.00", "1,00", "true", "yes", "y"), True)
-_LABELS |= dict.fromkeys(("0", "0.0", "0,0", "0.00", "0,00", "false", "no", "n"), False)
+_LABELS = {"true": True, "yes": True, "y": True, "false": False, "no": False, "n": False}
 _SHAPE = "Give each list a query, images and relevant (0 or 1 for each image), or a table with one image a row."
 
 
@@ -34,13 +34,12 @@ def read_lists(path: Path) -> list[LabelledList]:
     """Image paths are relative to the file. Rows of single images with the same suite and query form one list."""
     if not path.is_file():
         raise NotFoundError(f"{path} is not a file. Give a JSON or CSV file of labelled lists.")
-    text = read_text(path)
-    rows = json_rows(path, text) if is_json(text) else table_rows(path, text, _IMAGE_COLUMNS) or []
-    if len(rows) == 1 and isinstance(rows[0].get("lists"), list):
-        rows = json_rows(path, msgspec.json.encode(rows[0]["lists"]).decode())
-    if not any(rows):
+    rows = read_rows(path, _IMAGE_COLUMNS)
+    if isinstance(rows, list) and len(rows) == 1 and isinstance(rows[0].cells.get("lists"), list):
+        rows = rows_of(rows[0].cells["lists"], _IMAGE_COLUMNS[0])
+    if isinstance(rows, str) or not any(row.cells for row in rows):
         raise InvalidInputError(f"{path} holds no lists. {_SHAPE}")
-    entries = [(_entry(path, number, row), row) for number, row in enumerate(rows, 1)]
+    entries = [(_entry(path, row), row) for row in rows]
     lists: list[LabelledList] = []
     for is_whole, group in groupby(entries, lambda pair: isinstance(_field(pair[1], _IMAGE_COLUMNS), list)):
         parts = [entry for entry, _ in group]
@@ -69,13 +68,23 @@ def with_models(lists: list[LabelledList], store: Store) -> list[LabelledList]:
     return chosen
 
 
-def _field(row: dict[str, Any], names: tuple[str, ...]) -> Any:
-    return next((row[name] for name in names if name in row), None)
+def _field(row: Row, names: tuple[str, ...]) -> Any:
+    return next((row.cells[name] for name in names if name in row.cells), None)
 
 
-def _entry(path: Path, number: int, row: dict[str, Any]) -> LabelledList:
+def _label(word: str) -> bool | None:
+    """0 and 1 in any spelling, such as NumPy's `1.0e+00` or a German spreadsheet's `1,00`."""
+    try:
+        return {0.0: False, 1.0: True}.get(float(word.replace(",", ".")))
+    except ValueError:
+        return _LABELS.get(word)
+
+
+def _entry(path: Path, row: Row) -> LabelledList:
+    entry = f"{row.place.capitalize()} of {path}"
+
     def wrong(problem: str) -> InvalidInputError:
-        return InvalidInputError(f"Entry {number} of {path} {problem}. {_SHAPE}")
+        return InvalidInputError(f"{entry} {problem}. {_SHAPE}")
 
     query, suite, language = (
         " ".join(str(_field(row, names) or "").split()) for names in (("query", "keyword"), ("suite",), ("language",))
@@ -84,7 +93,9 @@ def _entry(path: Path, number: int, row: dict[str, Any]) -> LabelledList:
         value if isinstance(value, list) else [value]
         for value in (_field(row, _IMAGE_COLUMNS), _field(row, _LABEL_COLUMNS))
     )
-    if not query:
+    if row.surplus:
+        raise wrong("has more cells than the header")
+    if not normalise(query):
         raise wrong("has no query")
     if not images or not all(isinstance(image, str) and image.strip() for image in images):
         raise wrong("lacks an image's path")
@@ -93,21 +104,23 @@ def _entry(path: Path, number: int, row: dict[str, Any]) -> LabelledList:
     if len(labels) != len(images):
         raise wrong(f"has {len(images)} images but {len(labels)} labels")
     words = [str(label).strip().lower() for label in labels]
-    if unknown := [word for word in words if word not in _LABELS]:
+    if unknown := [word for word in words if _label(word) is None]:
         raise wrong(f"has the label {unknown[0][:40]!r}")
     files = [path.parent / image.strip().replace("\\", "/") for image in images]
     if missing := [file for file in files if not os.path.isfile(file)]:  # noqa: PTH113 (never raises)
         raise NotFoundError(
-            f"Entry {number} of {path} names {str(missing[0])[:200]!r}, which is not a file. "
+            f"{entry} names {str(missing[0])[:200]!r}, which is not a file. "
             "Give local paths, relative to the list's own folder."
         )
-    return LabelledList(suite or "all", query, language or None, files, [_LABELS[word] for word in words])
+    return LabelledList(
+        suite or "all", query, language_code(language) or None, files, [bool(_label(word)) for word in words]
+    )
 
 
 def _joined(rows: list[LabelledList]) -> list[LabelledList]:
     lists: dict[tuple[str, str, str | None], LabelledList] = {}
     for row in rows:
-        whole = lists.setdefault((row.suite.casefold(), row.query.casefold(), row.language), row)
+        whole = lists.setdefault((normalise(row.suite), normalise(row.query), row.language), row)
         if whole is not row:
             whole.images.extend(row.images)
             whole.relevant.extend(row.relevant)

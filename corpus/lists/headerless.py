@@ -1,0 +1,127 @@
+"""The paths and URLs of a list that names no columns: one a line, perhaps among other cells or words."""
+
+import os
+import re
+from collections import Counter
+from itertools import dropwhile, islice
+from pathlib import Path
+
+from ...features import IMAGE_SUFFIXES
+from .tables import (
+    SEPARATORS,
+    TABLE_SUFFIXES,
+    TRAILING,
+    Row,
+    ends_like_an_image,
+    filled_lines,
+    format_of,
+    is_url,
+    names_an_image,
+    split,
+    split_line,
+)
+
+_SAMPLE_LINES = 1000
+_SUFFIX = f"(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})"
+_WEB_URL = re.compile(r"https?://", re.I)
+_IMAGE_URL = re.compile(rf"https?://\S+{_SUFFIX}(?:\?\S*)?(?!\S)", re.I)
+_UP_TO_SUFFIX = re.compile(rf"(?:(?!\shttps?://).)*?{_SUFFIX}(?:[?#&]\S*(?: \S*[=&]\S*)*)?(?!\S)", re.I)
+_CAPTION_MARK = re.compile(r"\s+[-–—|#]\s|\s\s|\s+(?=https?://)", re.I)
+_CLOSING = {"<": ">", '"': '"', "(": ")"}
+
+
+def headerless_rows(path: Path, text: str) -> list[Row]:
+    """Each row has the cell `url`. Lines above the first path or URL are a title."""
+    separator = _separator(path, text)
+    entries = _from_table(path, text, separator) if separator else _from_lines(path, text)
+
+    def is_title(entry: tuple[int, str]) -> bool:
+        source = entry[1]
+        return not (names_an_image(source) or re.fullmatch(r"\S*[^\W\d][/\\]\S+", source) or _exists(path, source))
+
+    return [Row(f"line {number}", {"url": source}) for number, source in dropwhile(is_title, entries)]
+
+
+def _separator(path: Path, text: str) -> str | None:
+    lines = (line for _, line in filled_lines(text[:1_000_000]) if not line.startswith("#") or "\t" in line)
+    sample = list(islice((line for line in lines if re.search(rf"://|{_SUFFIX}", line, re.I)), _SAMPLE_LINES))
+    if any("\t" in line for line in sample) and not _is_csv_with_tabs(path, sample):
+        return "\t"
+    counts = {mark: sum(_separates(path, line, mark) for line in sample) for mark in SEPARATORS[1:]}
+    for mark in sorted(counts, key=counts.__getitem__, reverse=True):
+        after_a_name = re.compile(rf'{_SUFFIX}"? ?{re.escape(mark)}[^=/]+$', re.I)
+        if 2 * counts[mark] > len(sample) or (counts[mark] and any(map(after_a_name.search, sample))):
+            return mark
+    return None
+
+
+def _is_csv_with_tabs(path: Path, sample: list[str]) -> bool:
+    return format_of(path) == ".csv" and 2 * sum("\t" in line for line in sample) <= len(sample)
+
+
+def _separates(path: Path, line: str, mark: str) -> bool:
+    """Commas are common inside URLs, as in `/w_80,h_60/a.jpg`, and in the names of files."""
+    first, found, rest = line.partition(mark)
+    if not found or _exists(path, line):
+        return False
+    if not _WEB_URL.search(first) or first.startswith('"'):
+        return True
+    if "=" in rest and " " not in rest and ("?" in first or rest.lower().startswith("jsessionid")):
+        return False
+    if ends_like_an_image(first.strip()) or rest.startswith((" ", '"')):
+        return True
+    return format_of(path) in TABLE_SUFFIXES and not re.fullmatch(r"[^\s:]*/\S*", rest)
+
+
+def _from_table(path: Path, text: str, separator: str) -> list[tuple[int, str]]:
+    """The column is chosen for the whole file, since one caption may well be a file's name or a link."""
+    rows = split(path, text, separator)
+    votes = Counter[int]()
+    for _, cells in rows[:_SAMPLE_LINES]:
+        for column, cell in enumerate(cells):
+            votes[column] += 2 * names_an_image(cell) + bool(_IMAGE_URL.fullmatch(cell))
+    column = max(votes, key=votes.__getitem__, default=0)
+    entries = []
+    for number, cells in rows:
+        source = "".join(cells[column : column + 1])
+        if cells[0].startswith("#") and not (column and names_an_image(source)) and not _exists(path, source):
+            continue
+        if not names_an_image(source):  # an unquoted separator has moved it, or it is missing
+            source = next(filter(_IMAGE_URL.fullmatch, cells), source)
+        elif separator != "\t" and not column and not _separates(path, whole := separator.join(cells), separator):
+            source = whole
+        entries.append((number, source if is_url(source) else _urls_in(source, has_captions=False)[0]))
+    return entries
+
+
+def _from_lines(path: Path, text: str) -> list[tuple[int, str]]:
+    lines = [(number, line.rstrip(TRAILING)) for number, line in filled_lines(text)]
+    lines = [(number, line) for number, line in lines if not line.startswith("#") or _exists(path, line)]
+    has_captions = any((url := _IMAGE_URL.search(line)) and url.end() < len(line) for _, line in lines)
+    entries = []
+    for number, line in lines:
+        unquoted = "".join(split_line(path, line, "\t")) if line.startswith('"') and line.endswith('"') else line
+        entries += [(number, source) for source in _urls_in(unquoted, has_captions)]
+    return entries
+
+
+def _urls_in(line: str, has_captions: bool) -> list[str]:
+    """Without bullets, brackets and captions. A line with no URL is a path.
+
+    A space belongs to the URL, as in a browser, unless the URL has plainly ended or other lines have captions.
+    """
+    start = _WEB_URL.search(line)
+    if start is None:
+        return [line]
+    rest, closing = line[start.start() :], _CLOSING.get(line[: start.start()][-1:])
+    if closing and closing in rest:
+        url = rest.rpartition(closing)[0] if closing == ")" else rest.partition(closing)[0]
+    elif whole := _UP_TO_SUFFIX.match(rest):
+        url = whole[0]
+    else:
+        url = rest.split()[0] if has_captions else _CAPTION_MARK.split(rest)[0]
+    return [url.rstrip(TRAILING), *_IMAGE_URL.findall(rest[len(url) :])]
+
+
+def _exists(list_path: Path, name: str) -> bool:
+    return not is_url(name) and os.path.isfile(list_path.parent / name)  # noqa: PTH113 (never raises)
