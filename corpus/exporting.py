@@ -4,29 +4,30 @@ import io
 import re
 import tarfile
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+import unicodedata
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import msgspec
+from PIL import ExifTags, Image
 
 from ..errors import InvalidInputError
+from ..features.decode import decode
 from .records import StoredImage
+from .redaction import shown_provenance, shown_text
 
 Layout = Literal["imagefolder", "webdataset"]
 
 SHARD_SIZE = 1000
+JPEG_QUALITY = 95
+MAX_CLASS_LENGTH = 60  # characters, of up to four bytes
 
-_SPELLINGS = {
-    r"^.*creativecommons\.org/publicdomain/zero": "cc0",
-    r"^.*creativecommons\.org/(publicdomain|licenses/publicdomain)": "pd",
-    r"^.*creativecommons\.org/licenses|creative commons": "cc",
-    r"attribution": "by",
-    r"non\W?commercial": " nc",
-    r"no\W?deriv\w*": " nd",
-    r"share\W?alike": " sa",
-}
+_SUFFIXES = {"JPEG": "jpg", "PNG": "png", "WEBP": "webp"}
+_PLAIN_MODES = ("1", "L", "LA", "P", "RGB", "RGBA")
+# Hugging Face takes a folder with one of these words for a split, and then misses metadata.jsonl.
+_SPLIT_WORD = re.compile(r"(?<![^_\d])(train(ing)?|val(id(ation)?)?|dev|test(ing)?|eval(uation)?)(?![^_\d])")
 
 
 class Sample(NamedTuple):
@@ -35,24 +36,10 @@ class Sample(NamedTuple):
     score: float
 
 
-def licence_code(licence: str) -> str:
-    """`CC BY-SA 4.0` as `by-sa`. Public domain is `pd`, and no licence at all `unknown`."""
-    text = licence.casefold()
-    for spelling, code in _SPELLINGS.items():
-        text = re.sub(spelling, code, text)
-    words = re.findall(r"[a-z]+0?", text)
-    if words[:2] == ["public", "domain"] or words[:1] in (["pd"], ["pdm"]):
-        return "pd"
-    if words[:1] == ["cc0"] or words[:2] == ["cc", "zero"]:
-        return "cc0"
-    if "by" in words[:2] and words[0] in ("cc", "by"):
-        return "-".join(word for word in ("by", "nc", "nd", "sa") if word in words)
-    return "-".join(words) or "unknown"
-
-
-def licence_codes(wanted: Iterable[str]) -> set[str]:
-    """What a `--licence` option names; each may list several, with commas."""
-    return {licence_code(part) for text in wanted for part in text.split(",") if part.strip()}
+class _Entry(NamedTuple):
+    name: str
+    data: bytes
+    row: bytes
 
 
 def check_destination(folder: Path) -> None:
@@ -61,37 +48,73 @@ def check_destination(folder: Path) -> None:
 
 
 def write_dataset(folder: Path, keyword: str, samples: Iterable[Sample], layout: Layout) -> None:
-    """File names are the rank and the id, so no keyword or title ever becomes part of a path."""
+    """File names are the rank and the id, so no title ever becomes part of a path."""
+    write = _write_image_folder if layout == "imagefolder" else _write_shards
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="partial-", dir=folder) as partial:  # one cut short must not look whole
-        _write(Path(partial), _entries(keyword, samples), layout)
+        write(Path(partial), keyword, samples)
         for file in sorted(Path(partial).iterdir()):
             file.rename(folder / file.name)
 
 
-def _write(folder: Path, entries: Iterable[tuple[int, str, bytes, bytes]], layout: Layout) -> None:
-    if layout == "imagefolder":
-        with (folder / "metadata.jsonl").open("wb") as metadata:
-            for _, name, data, row in entries:
-                (folder / name).write_bytes(data)
-                metadata.write(row + b"\n")
-        return
-    for shard, group in groupby(entries, key=lambda entry: entry[0] // SHARD_SIZE):
+def class_folder(keyword: str) -> str:
+    """The keyword's letters and digits, with `_` between its words."""
+    letters = "".join(letter if unicodedata.category(letter)[0] in "LMN" else " " for letter in keyword)
+    name = "_".join(letters[:MAX_CLASS_LENGTH].split()) or "images"
+    return _SPLIT_WORD.sub(lambda word: word[0].capitalize(), name)
+
+
+def _write_image_folder(folder: Path, keyword: str, samples: Iterable[Sample]) -> None:
+    """torchvision wants a folder for the class, and Hugging Face's `datasets` finds it through metadata.jsonl."""
+    subfolder = class_folder(keyword)
+    (folder / subfolder).mkdir()
+    with (folder / "metadata.jsonl").open("wb") as metadata:
+        for entry in _entries(keyword, samples, ("PNG", "JPEG", "WEBP"), f"{subfolder}/"):
+            (folder / entry.name).write_bytes(entry.data)
+            metadata.write(entry.row + b"\n")
+
+
+def _write_shards(folder: Path, keyword: str, samples: Iterable[Sample]) -> None:
+    """Only JPEG: a sample's keys are its files' suffixes, and every sample must have the same."""
+    entries = enumerate(_entries(keyword, samples, ("JPEG",)))
+    for shard, group in groupby(entries, key=lambda pair: pair[0] // SHARD_SIZE):
         with tarfile.open(folder / f"{shard:05}.tar", "w") as archive:
-            for _, name, data, row in group:
-                _add(archive, [(name, data), (f"{name.partition('.')[0]}.json", row)])
+            for _, entry in group:
+                _add(archive, entry.name, entry.data)
+                _add(archive, f"{entry.name.partition('.')[0]}.json", entry.row)
 
 
-def _entries(keyword: str, samples: Iterable[Sample]) -> Iterator[tuple[int, str, bytes, bytes]]:
-    for rank, (image, data, score) in enumerate(samples):
-        name = f"{rank + 1:06}-{image.id[:12]}.{'jpg' if image.format == 'JPEG' else image.format.lower()}"
+def _entries(keyword: str, samples: Iterable[Sample], formats: tuple[str, ...], prefix: str = "") -> Iterator[_Entry]:
+    """An image stays as it is if it loads well in one of `formats`. The others are converted to the first."""
+    for rank, (image, data, score) in enumerate(samples, 1):
+        kind = image.format
+        if kind not in formats or not _loads_as_shown(data):
+            kind, data = formats[0], _converted(data, formats[0])
+        name = f"{prefix}{rank:06}-{image.id[:12]}.{_SUFFIXES[kind]}"
+        credit = msgspec.structs.asdict(shown_provenance(image.provenance))
+        credit |= {field: shown_text(credit[field]) for field in ("title", "author", "licence")}
         row = {"file_name": name, "label": keyword, "score": score, "id": image.id}
-        row |= {"width": image.width, "height": image.height} | msgspec.structs.asdict(image.provenance)
-        yield rank, name, data, msgspec.json.encode(row)
+        yield _Entry(name, data, msgspec.json.encode(row | {"width": image.width, "height": image.height} | credit))
 
 
-def _add(archive: tarfile.TarFile, files: Sequence[tuple[str, bytes]]) -> None:
-    for name, data in files:
-        member = tarfile.TarInfo(name)
-        member.size = len(data)
-        archive.addfile(member, io.BytesIO(data))
+def _loads_as_shown(data: bytes) -> bool:
+    """Loaders call plain Pillow, which neither turns a photo upright, applies its profile nor forgives a flaw."""
+    try:
+        with Image.open(io.BytesIO(data)) as image:
+            image.load()
+            is_upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
+            return is_upright and image.mode in _PLAIN_MODES and b"sRGB" in (image.info.get("icc_profile") or b"sRGB")
+    except (OSError, SyntaxError, ValueError):
+        return False
+
+
+def _converted(data: bytes, kind: str) -> bytes:
+    file = io.BytesIO()
+    decode(data).save(file, kind, quality=JPEG_QUALITY, subsampling=0, icc_profile=None)
+    return file.getvalue()
+
+
+def _add(archive: tarfile.TarFile, name: str, data: bytes) -> None:
+    member = tarfile.TarInfo(name)
+    member.size = len(data)
+    archive.addfile(member, io.BytesIO(data))

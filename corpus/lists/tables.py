@@ -233,7 +233,7 @@ def _parquet_rows(path: Path, key_columns: Sequence[str], other_columns: Sequenc
                 if (size := size + batch.nbytes) > MAX_LIST_BYTES:
                     raise _too_large(path)
                 items += batch.to_pylist()
-    except (pyarrow.ArrowException, UnicodeDecodeError) as error:
+    except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
         raise InvalidInputError(f"Can't read {path} as Parquet: {error}") from error
     return rows_of(items, key_columns[0])
 

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from ...corpus.exporting import Layout, Sample, check_destination, licence_code, licence_codes, write_dataset
+from ...corpus.exporting import Layout, Sample, check_destination, write_dataset
+from ...corpus.licences import licence_code, licence_codes
 from ...corpus.store import Store
 from ...errors import InvalidInputError
 from ..learn import rank_stored
@@ -43,7 +44,9 @@ def export(
     chosen, left_out = [], {}
     for result in ranked.ranking.results:
         image = ranked.images[result.index]
-        if result.error or result.score < cut:
+        if result.error:
+            reason = "unreadable"
+        elif result.score < cut:
             reason = "low_score"
         elif allowed and licence_code(image.provenance.licence) not in allowed:
             reason = "licence"

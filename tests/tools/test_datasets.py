@@ -3,7 +3,8 @@ import tarfile
 
 import pytest
 
-from bagrank.corpus.exporting import Sample, licence_code, write_dataset
+from bagrank.corpus.exporting import Sample, write_dataset
+from bagrank.corpus.licences import licence_code
 from bagrank.corpus.records import content_id
 from bagrank.corpus.store import Store
 from bagrank.errors import InvalidInputError
@@ -46,10 +47,8 @@ def test_an_image_folder_keeps_scores_and_credits(bagrank, store, tmp_path):
     report = bagrank("export", KEYWORD, tmp_path / "out", *options).json
     assert (report["images"], report["left_out"]) == (3, {"licence": 8, "past_top": 1})
     rows = metadata(tmp_path / "out")
-    assert {path.name for path in (tmp_path / "out").iterdir()} == {
-        "metadata.jsonl",
-        *(row["file_name"] for row in rows),
-    }
+    files = {path.relative_to(tmp_path / "out").as_posix() for path in (tmp_path / "out").rglob("*")}
+    assert files == {"metadata.jsonl", "colour_field", *(row["file_name"] for row in rows)}
     assert [row["score"] for row in rows] == sorted((row["score"] for row in rows), reverse=True)
     for row in rows:
         original = picture(seed := int(row["page"].rpartition("/")[2]), kind="PNG" if seed else "JPEG")
@@ -65,7 +64,7 @@ def test_shards_pair_each_image_with_its_row(store, reranker, tmp_path, monkeypa
     with tarfile.open(tmp_path / "shards" / "00001.tar") as shard:
         image, row, *rest = shard.getmembers()
         assert len(rest) == 2 and image.name.split(".")[0] == row.name.split(".")[0]
-        assert json.load(shard.extractfile(row))["id"] == content_id(shard.extractfile(image).read())
+        assert json.load(shard.extractfile(row))["file_name"] == image.name
 
 
 def test_the_cut_is_kept_and_nothing_is_overwritten(store, reranker, tmp_path):
@@ -82,7 +81,7 @@ def test_the_cut_is_kept_and_nothing_is_overwritten(store, reranker, tmp_path):
 @pytest.mark.parametrize("layout", ["imagefolder", "webdataset"])
 def test_an_export_that_is_cut_short_leaves_nothing(store, tmp_path, layout):
     def samples():
-        yield Sample(store.images(store.members(KEYWORD))[0], b"bytes", 1.0)
+        yield Sample(store.images(store.members(KEYWORD))[0], picture(0), 1.0)
         raise OSError("No space left on device")
 
     with pytest.raises(OSError, match="No space"):

@@ -1,0 +1,54 @@
+"""Load exports with a real loader, and print each image's label, size and mean colour: LOADER FOLDER...
+
+It runs in a process of its own, since the loaders are heavy and torchvision is only half imported.
+"""
+
+import importlib
+import importlib.machinery
+import importlib.util
+import json
+import sys
+from pathlib import Path
+
+from PIL import ImageStat
+
+# Kept off the path: beside a CPU build of torch, PyPI's torchvision fails to import, and takes transformers with it.
+TORCHVISION = Path(sys.prefix, "torchvision")
+
+
+def find(loader):
+    return importlib.machinery.PathFinder.find_spec(loader, [str(TORCHVISION), *sys.path])
+
+
+def with_datasets(folder):
+    import datasets
+
+    for row in datasets.load_dataset(str(folder), split="train"):
+        yield (row["json"]["label"], row["jpg"]) if "json" in row else (row["label"], row["image"])
+
+
+def with_webdataset(folder):
+    import webdataset
+
+    shards = webdataset.WebDataset(sorted(map(str, folder.glob("*.tar"))), shardshuffle=False)
+    return ((row["label"], image) for row, image in shards.decode("pil").to_tuple("json", "jpg"))
+
+
+def with_torchvision(folder):
+    """ImageFolder is plain Python. The packages above it are not run, since they load compiled operators."""
+    sys.modules["torchvision"] = importlib.util.module_from_spec(find("torchvision"))
+    sys.modules["torchvision.datasets"] = importlib.util.module_from_spec(
+        importlib.util.find_spec("torchvision.datasets")
+    )
+    module = importlib.import_module("torchvision.datasets.folder")
+    images = module.ImageFolder(folder, loader=module.pil_loader)
+    return ((images.classes[label], image) for image, label in images)
+
+
+if __name__ == "__main__":
+    load = globals()[f"with_{sys.argv[1]}"]
+    loaded = [
+        [(label, image.size, ImageStat.Stat(image.convert("RGB")).mean) for label, image in load(Path(folder))]
+        for folder in sys.argv[2:]
+    ]
+    print(json.dumps(loaded))
