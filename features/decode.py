@@ -25,12 +25,10 @@ FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
 DECODER_VERSION = 1
 """Raised when files that were refused become readable, so that remembered failures are tried again."""
 
-EXACT_BOX = "exact box"
-"""In a reduced image's `info`: its size, which is rounded up, and the part of that which the picture covers."""
-
 TRANSPARENT = "was transparent"
 """In an image's `info`: whether the file has transparency."""
 
+_EXACT_BOX = "exact box"
 _LARGEST_RESULT = 4096 * 4096
 _BYTES_A_PIXEL = {"WEBP": 17, "AVIF": 17, "HEIF": 11}  # at the peak, with the codec's own buffers
 _END_OF_JPEG = b"\xff\xd9"
@@ -96,6 +94,12 @@ def inspect_and_decode(data: bytes, min_side: Callable[[ImageInfo], int]) -> tup
     return info, _load(image, data, min_side(info))
 
 
+def exact_box(image: Image.Image) -> tuple[float, float, float, float] | None:
+    """The part of a reduced image that the picture covers, since its size was rounded up."""
+    size, box = image.info.get(_EXACT_BOX) or (None, None)
+    return box if size == image.size else None
+
+
 def out_of_memory() -> UnreadableImageError:
     return UnreadableImageError("out_of_memory", "there is not enough memory for this image; shrink it")
 
@@ -153,7 +157,7 @@ def _orientation(image: Image.Image) -> int:
 
 def _bytes_a_pixel(image: Image.Image) -> int:
     if _is_deep(image):
-        return 32 if image.mode == "RGB" else 20
+        return 40 if image.mode == "RGB" else 20
     return _BYTES_A_PIXEL.get(str(image.format), 14 if image.mode == "RGB" and "transparency" in image.info else 10)
 
 
@@ -212,7 +216,7 @@ def _render(
     elif flat is image and image.format in _BYTES_A_PIXEL:
         flat = image.copy()  # the opened image holds its codec's buffers
     flat.info.pop("icc_profile", None)
-    flat.info |= {EXACT_BOX: box and (flat.size, box), TRANSPARENT: transparent}
+    flat.info |= {_EXACT_BOX: box and (flat.size, box), TRANSPARENT: transparent}
     return flat
 
 

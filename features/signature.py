@@ -1,11 +1,14 @@
-"""Near duplicates: one picture, resized or recompressed."""
+"""Cheap proposals of near duplicates: one picture, resized or recompressed.
 
-from collections.abc import Sequence
+A signature can't tell two pages of text apart. Confirm with `copies` before anything is dropped.
+"""
+
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from PIL import Image
 
-from .decode import EXACT_BOX
+from .decode import exact_box
 
 SIGNATURE_SIDE = 64
 """A picture decoded at least this large has the same signature as at full size, within the tolerance."""
@@ -15,6 +18,8 @@ _LENGTH = _GRID * _GRID * 3
 _NOISE = 1.0  # grey levels, root mean square
 _SHARE_OF_CONTRAST = 0.07
 _LARGEST_LOCAL_CHANGE = 28
+_PROPOSING_SLACK = 3
+_MOST_PROPOSALS = 256
 _CELLS = 16
 _BLOCK = 128
 _QUARTERS = np.repeat(np.eye(4), _GRID // 4, axis=0) * 4 / _GRID
@@ -23,8 +28,7 @@ _POOLING = np.kron(np.kron(_QUARTERS, _QUARTERS), np.eye(3)).astype(np.float32)
 
 def signature(image: Image.Image) -> bytes:
     """A blurred 16 x 16 copy of an RGB image."""
-    size, box = image.info.get(EXACT_BOX) or (None, None)
-    return image.resize((_GRID, _GRID), Image.Resampling.BILINEAR, box if size == image.size else None).tobytes()
+    return image.resize((_GRID, _GRID), Image.Resampling.BILINEAR, exact_box(image)).tobytes()
 
 
 class DuplicateIndex:
@@ -38,35 +42,57 @@ class DuplicateIndex:
 
     def extend(self, signatures: Sequence[bytes]) -> list[int | None]:
         """For each, the position of the first earlier picture that it repeats, if there is one."""
-        if self._count + len(signatures) > len(self._pixels):
-            tables, size = (self._pixels, self._sketches, self._lengths), 2 * self._count + len(signatures)
-            grown = (
-                np.concatenate([rows, np.empty((size - len(rows), *rows.shape[1:]), rows.dtype)]) for rows in tables
-            )
-            self._pixels, self._sketches, self._lengths = grown
-        blocks = (signatures[start : start + _BLOCK] for start in range(0, len(signatures), _BLOCK))
-        return [first for block in blocks for first in self._add(block)]
-
-    def _add(self, signatures: Sequence[bytes]) -> list[int | None]:
-        pixels = np.frombuffer(b"".join(signatures), np.uint8).reshape(-1, _LENGTH)
-        sketches, tolerances = _sketch(pixels)
-        lengths = np.square(sketches).sum(axis=1)
-        start, stop = self._count, self._count + len(pixels)
-        self._pixels[start:stop], self._sketches[start:stop], self._lengths[start:stop] = pixels, sketches, lengths
-        self._count = stop
-        near = self._lengths[:stop] - 2 * sketches @ self._sketches[:stop].T <= (tolerances + 1 - lengths)[:, None]
-        firsts: list[int | None] = [None] * len(pixels)
-        for row in np.flatnonzero(near.argmax(axis=1) < np.arange(start, stop)):  # most are near only to themselves
-            close = np.flatnonzero(near[row, : start + row] & np.isfinite(self._lengths[: start + row]))
-            changes = np.abs(self._pixels[close] - pixels[row].astype(np.float32))
-            same = (np.square(changes).mean(axis=1) <= tolerances[row]) & (changes.max(axis=1) <= _LARGEST_LOCAL_CHANGE)
-            if same.any():
-                firsts[row], self._lengths[start + row] = int(close[same.argmax()]), np.inf
+        start, firsts = self._count, list[int | None]([None] * len(signatures))
+        for position, alike in self._matches(signatures, slack=1):
+            firsts[position - start], self._lengths[position] = min(alike), np.inf
         return firsts
+
+    def propose(self, signatures: Sequence[bytes]) -> list[list[int]]:
+        """For each, the earlier positions that are worth a closer look, likeliest first."""
+        start = self._count
+        found = dict(self._matches(signatures, slack=_PROPOSING_SLACK, limit=_MOST_PROPOSALS))
+        return [found.get(position, []) for position in range(start, self._count)]
+
+    def remember(self, signatures: Sequence[bytes]) -> None:
+        """Add them without a search."""
+        pixels = np.frombuffer(b"".join(signatures), np.uint8).reshape(-1, _LENGTH)
+        for start in range(0, len(pixels), _BLOCK):
+            self._append(pixels[start : start + _BLOCK])
+
+    def _matches(
+        self, signatures: Sequence[bytes], slack: float, limit: int | None = None
+    ) -> Iterator[tuple[int, list[int]]]:
+        """Add them, and give each position that has earlier ones within `slack` times the tolerance, nearest first."""
+        for first in range(0, len(signatures), _BLOCK):
+            pixels = np.frombuffer(b"".join(signatures[first : first + _BLOCK]), np.uint8).reshape(-1, _LENGTH)
+            start, tolerances = self._count, self._append(pixels) * slack**2
+            stop = self._count
+            gaps = self._lengths[:stop] - 2 * self._sketches[start:stop] @ self._sketches[:stop].T
+            near = gaps <= (tolerances + 1 - self._lengths[start:stop])[:, None]
+            for row in np.flatnonzero(near.argmax(axis=1) < np.arange(start, stop)):  # most are near only to themselves
+                close = np.flatnonzero(near[row, : start + row] & np.isfinite(self._lengths[: start + row]))
+                close = close[np.argsort(gaps[row, close], kind="stable")[:limit]]
+                changes = np.abs(self._pixels[close] - pixels[row].astype(np.float32))
+                errors = np.square(changes).mean(axis=1)
+                same = (errors <= tolerances[row]) & (changes.max(axis=1) <= slack * _LARGEST_LOCAL_CHANGE)
+                if same.any():
+                    yield start + int(row), close[same][np.argsort(errors[same], kind="stable")].tolist()
+
+    def _append(self, pixels: np.ndarray) -> np.ndarray:
+        """Returns their tolerances."""
+        start, stop = self._count, self._count + len(pixels)
+        if stop > len(self._pixels):
+            tables = (self._pixels, self._sketches, self._lengths)
+            grown = (np.concatenate([rows, np.empty((stop, *rows.shape[1:]), rows.dtype)]) for rows in tables)
+            self._pixels, self._sketches, self._lengths = grown
+        sketches, tolerances = _sketch(pixels)
+        self._pixels[start:stop], self._sketches[start:stop] = pixels, sketches
+        self._lengths[start:stop], self._count = np.square(sketches).sum(axis=1), stop
+        return tolerances
 
 
 def duplicate_of(signatures: Sequence[bytes]) -> list[int | None]:
-    """For each picture, the position of the first earlier one that it repeats."""
+    """For each picture, the position of the first earlier one that it seems to repeat."""
     return DuplicateIndex().extend(signatures)
 
 
