@@ -5,7 +5,7 @@ import zlib
 
 from PIL import Image
 
-from ..features.decode import ImageInfo, inspect_and_decode
+from ..features.decode import ImageInfo, exact_box, inspect_and_decode
 from ..features.signature import SIGNATURE_SIDE, signature
 from .records import NewImage, Provenance, StoredImage, content_id
 from .settings import MAX_SIDE
@@ -26,10 +26,21 @@ def prepare(data: bytes, provenance: Provenance, max_side: int = MAX_SIDE) -> Ne
     info, image = inspect_and_decode(data, needed_side)
     kind, stored, (width, height) = info.format, data, stored_size(info)
     if max(info.width, info.height) > max_side:
-        image, file = image.resize((width, height), Image.Resampling.BICUBIC), io.BytesIO()
+        image, file = image.resize((width, height), Image.Resampling.BICUBIC, exact_box(image)), io.BytesIO()
         image.save(file, "JPEG", quality=SHRUNK_QUALITY)
         kind, stored = "JPEG", file.getvalue()
-    look = signature(image)
-    shrunk = stored is not data
-    record = StoredImage(content_id(data), kind, width, height, zlib.crc32(stored), provenance, shrunk, look)
+    shrunk, original = stored is not data, (info.width, info.height, len(data))
+    record = StoredImage(
+        content_id(data), kind, width, height, zlib.crc32(stored), provenance, shrunk, signature(image), original
+    )
     return NewImage(record, stored)
+
+
+def is_better_copy(image: StoredImage, other: StoredImage) -> bool:
+    """More pixels as it came, or else more bytes. A copy with a licence never gives way to one without."""
+    if other.provenance.licence and not image.provenance.licence:
+        return False
+    if image.original is None or other.original is None:
+        return image.width * image.height > other.width * other.height
+    (width, height, size), (other_width, other_height, other_size) = image.original, other.original
+    return (width * height, size) > (other_width * other_height, other_size)

@@ -64,7 +64,10 @@ class Provenance(msgspec.Struct, frozen=True):
 
 
 class StoredImage(msgspec.Struct, frozen=True):
-    """The format, size and CRC-32 are those of the stored bytes; `signature` finds near duplicates."""
+    """The format, size and CRC-32 are those of the stored bytes; `signature` finds near duplicates.
+
+    `original` is the width, height and bytes of the file as it came, in records that are new enough to have it.
+    """
 
     id: str
     format: str
@@ -74,6 +77,7 @@ class StoredImage(msgspec.Struct, frozen=True):
     provenance: Provenance
     shrunk: bool = False
     signature: bytes = b""
+    original: tuple[int, int, int] | None = None
 
 
 class NewImage(msgspec.Struct, frozen=True):

@@ -20,6 +20,7 @@ from .records import Bag, Category, NewImage, StoredImage, normalise
 from .redaction import has_credentials, storable, storable_provenance
 from .storage import layout
 from .storage.artefacts import Artefacts
+from .storage.copies import swap_copy
 from .storage.database import DATA_FILE, Database, DiskFullError, StoreError, Transaction, read_only_error
 from .storage.layout import (
     category_key,
@@ -243,6 +244,16 @@ class Store:
             loose = {image.hex() for image, role in roles.items() if role in (layout.WAITING, layout.MARKED)}
             gone = self.models.unmark(transaction, keyword, loose)
             return sum(release(transaction, key, image_key(image)) for image in gone)
+
+        return self._write(write)
+
+    def swap_copy(self, keyword: str, old: str, new: str, state: Mapping[str, object]) -> bool:
+        """Put a better copy in the place of an image of the bags, unless that one is marked. Says whether it did."""
+
+        def write(transaction: Transaction) -> bool:
+            if swapped := swap_copy(transaction, category_key(transaction, keyword), old, new):
+                _put_states(transaction, keyword, state)
+            return swapped
 
         return self._write(write)
 

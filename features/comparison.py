@@ -32,6 +32,10 @@ class _Difference(NamedTuple):
     usual: float
     greatest: float
 
+    @property
+    def is_noise(self) -> bool:
+        return self.greatest <= min(_NEVER_NOISE, _ALWAYS_NOISE + _TIMES_THE_USUAL * self.usual)
+
 
 def look_the_same(first: Image.Image, second: Image.Image, side: int) -> bool:
     """Of two RGB images, at the size of the smaller, or with `side` as the longer side if that is less."""
@@ -44,11 +48,12 @@ def look_the_same(first: Image.Image, second: Image.Image, side: int) -> bool:
     fits = []
     for shrunk in _shrunk(large, size):
         planes = _planes(shrunk)
-        fits.append((_difference(wanted[0], planes[0], _BLUR), planes))
-        if fits[-1][0].usual < _MAY_BE_ALIASING:
-            break
-    (usual, greatest), planes = min(fits, key=lambda fit: fit[0])
-    return greatest <= min(_NEVER_NOISE, _ALWAYS_NOISE + _TIMES_THE_USUAL * usual) and all(
+        found = _difference(wanted[0], planes[0], _BLUR)
+        fits.append((found, planes))
+        if found.usual < _MAY_BE_ALIASING and (found.is_noise or found.greatest > 2 * _NEVER_NOISE):
+            break  # no other way of shrinking would change the verdict
+    closest, planes = min(fits, key=lambda fit: fit[0])
+    return closest.is_noise and all(
         _difference(wanted[colour], planes[colour], _COLOUR_BLUR).greatest <= _NEVER_COLOUR_NOISE for colour in (1, 2)
     )
 

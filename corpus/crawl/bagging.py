@@ -4,15 +4,32 @@ from collections import Counter, defaultdict
 
 from msgspec.structs import replace
 
+from ...features.copies import confirmed
 from ...features.signature import DuplicateIndex
-from ..records import Bag
+from ..images import is_better_copy
+from ..records import Bag, StoredImage
 from ..store import Store
 
 REPEAT_SHARE = 0.75  # of the smaller page
 
 
+def kept_for(store: Store, keyword: str, image: str) -> str | None:
+    """The copy for which the category gave up an image.
+
+    The first format's `copy:` entries are not read: nothing had confirmed them, so such an image is judged again.
+    """
+    return store.state(_key(image), str, keyword)
+
+
+def _key(image: str) -> str:
+    return f"same as:{image}"
+
+
 class Bagger:
-    """Adds bags to one category. Adding the same bags again changes nothing."""
+    """Adds bags to one category. Adding the same bags again changes nothing.
+
+    `replaced` has, for each better copy that it put in the bags, the record of the image that was there at the start.
+    """
 
     def __init__(self, store: Store, keyword: str) -> None:
         self._store = store
@@ -21,37 +38,66 @@ class Bagger:
         self._bags_of: dict[str, list[Bag]] = defaultdict(list)
         self._index = DuplicateIndex()
         self._indexed: list[str] = []  # the image of each signature in the index
+        self._given_up: dict[str, str] = {}  # for which other copy
+        self.replaced: dict[str, StoredImage] = {}
         for bag in store.bags(keyword):
             self._note(bag)
-        self._resolve_looks(list(self._bags_of))
+        self.at_start = frozenset(self._bags_of)
+        images = [image for image in store.images(list(self._bags_of)) if image]
+        self._index.remember([image.signature for image in images])
+        self._indexed += [image.id for image in images]
 
-    def add(self, bag: Bag, only_new: bool = False) -> int:
-        """Returns how many images are new to the category."""
-        originals = self._resolve([image for image in dict.fromkeys(bag.ids) if image not in self._bags_of])
-        ids = tuple(dict.fromkeys(originals.get(image, image) for image in bag.ids))
+    def add(self, bag: Bag, only_new: bool = False) -> None:
+        self._find_copies([image for image in dict.fromkeys(bag.ids) if not self._is_known(image)])
+        ids = tuple(dict.fromkeys(map(self.kept, bag.ids)))
         if only_new:
             ids = tuple(image for image in ids if image not in self._bags_of)
         home = self._home(replace(bag, ids=()), ids)
-        new = sum(image not in self._bags_of for image in ids)
         if not self._bags.get(home, set()).issuperset(ids):
             self._store.add_bag(self._keyword, replace(home, ids=ids))
             self._note(replace(home, ids=ids))
-        copies = {image: original for image, original in originals.items() if image != original}
-        if copies:
-            self._store.drop_copies(self._keyword, copies, {f"copy:{image}": copies[image] for image in copies})
-        return new
+        if copies := [image for image in bag.ids if image in self._given_up]:
+            self._store.drop_copies(self._keyword, copies, {_key(image): self.kept(image) for image in copies})
 
-    def _resolve(self, ids: list[str]) -> dict[str, str]:
-        """For each image, the earlier one that it is a copy of, or itself."""
-        dropped_for = {image: self._store.state(f"copy:{image}", str, self._keyword) for image in ids}
-        by_look = self._resolve_looks([image for image in ids if not dropped_for[image]])
-        return {image: dropped_for[image] or by_look.get(image, image) for image in ids}
+    def kept(self, image: str) -> str:
+        """The best copy so far of an image that was added."""
+        while image in self._given_up:
+            image = self._given_up[image]
+        return image
 
-    def _resolve_looks(self, ids: list[str]) -> dict[str, str]:
+    def _is_known(self, image: str) -> bool:
+        """Whether it is in a bag or was given up, in this run or an earlier one."""
+        if image in self._bags_of or image in self._given_up:
+            return True
+        other = kept_for(self._store, self._keyword, image)
+        if other and self._is_known(other):
+            self._given_up[image] = other
+        return image in self._given_up
+
+    def _find_copies(self, ids: list[str]) -> None:
         images = [image for image in self._store.images(ids) if image]
-        earlier = self._index.extend([image.signature for image in images])
+        proposals = self._index.propose([image.signature for image in images])
         self._indexed += [image.id for image in images]
-        return {image.id: self._indexed[at] for image, at in zip(images, earlier, strict=True) if at is not None}
+        for image, positions in zip(images, proposals, strict=True):
+            others = (self.kept(self._indexed[position]) for position in positions)
+            same = confirmed(image.id, others, lambda one: self._store.image_bytes([one])[0])
+            if same and (other := self._store.images([same])[0]):
+                if is_better_copy(image, other) and self._make_way(other, image.id):
+                    self._given_up[other.id] = image.id
+                else:
+                    self._given_up[image.id] = other.id
+
+    def _make_way(self, old: StoredImage, new: str) -> bool:
+        if old.id not in self._bags_of:  # it is of the same page, and waits for its bag too
+            return True
+        if not self._store.swap_copy(self._keyword, old.id, new, {_key(old.id): new}):
+            return False
+        self._bags_of[new] = self._bags_of.pop(old.id)
+        for name in self._bags_of[new]:
+            self._bags[name] ^= {old.id, new}
+        if first := old if old.id in self.at_start else self.replaced.pop(old.id, None):
+            self.replaced[new] = first
+        return True
 
     def _home(self, own: Bag, ids: tuple[str, ...]) -> Bag:
         """The bag that a page goes into: its own, or the one that it repeats."""

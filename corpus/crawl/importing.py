@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 from collections.abc import AsyncIterator, Sequence
 from itertools import groupby
 from pathlib import Path
@@ -11,11 +12,15 @@ import msgspec
 from ...errors import InvalidInputError, NotFoundError
 from ...progress import Progress, silent
 from ..download.fetcher import Workers
-from ..lists.sources import Source, expand, file_source, image_files, is_list, is_url, printable
+from ..lists.sources import Skipped, Source, expand, file_source, image_files, is_list, is_url, printable
+from ..records import normalise, plain_text
 from ..store import Store
-from .ingest import Ingest, Page, Tally, check_role
+from .ingest import Ingest, Page, check_role
+from .tally import Tally
 
 PAGE_SIZE = 50
+
+_PAGE_NAME = re.compile(r"(page|bag|batch|part|results?|p)[\W_]*\d+", re.IGNORECASE)
 
 
 class ImportReport(msgspec.Struct):
@@ -25,9 +30,10 @@ class ImportReport(msgspec.Struct):
     tally: Tally
     images: int
     bags: int
+    notes: list[str] = []
 
 
-def pages_of(arguments: Sequence[str]) -> list[Page]:
+def pages_of(arguments: Sequence[str], skipped: list[Skipped] | None = None) -> list[Page]:
     """Each subfolder is a page. Loose files, lists and single images are cut into pages of equal size."""
     pages: list[Page] = []
     singles: list[str] = []
@@ -38,7 +44,7 @@ def pages_of(arguments: Sequence[str]) -> list[Page]:
         elif not path.exists():
             raise NotFoundError(f"{printable(path)} does not exist. Give a folder of images, or a list of their URLs.")
         elif path.is_dir():
-            pages += _folder_pages(path)
+            pages += _folder_pages(path, skipped)
         elif is_list(path):
             pages += _cut("list", printable(path.resolve()), expand([argument]))
         else:
@@ -56,6 +62,7 @@ async def import_pages(
     workers: Workers,
     negative: bool = False,
     progress: Progress = silent,
+    skipped: Sequence[Skipped] = (),
 ) -> ImportReport:
     """Importing only ever adds: the same pages again change nothing, and a second run resumes the first."""
     check_role(store, keyword, negative)
@@ -71,12 +78,28 @@ async def import_pages(
     if not tally.stored + tally.duplicates:
         await asyncio.to_thread(store.delete_if_empty, keyword)
         raise InvalidInputError(f"None of the {total} images could be stored:{tally.reasons()}")
+    for path, reason in skipped:
+        tally.skip(path, reason)
     category = store.category(keyword)
-    return ImportReport(category.keyword, tally, category.images, category.bags)
+    notes = [] if negative else _merged_classes(keyword, pages)
+    return ImportReport(category.keyword, tally, category.images, category.bags, notes)
 
 
-def _folder_pages(folder: Path) -> list[Page]:
-    files = image_files(folder)
+def _merged_classes(keyword: str, pages: Sequence[Page]) -> list[str]:
+    """A note, if subfolders are named neither like pages nor after the keyword."""
+    names = (Path(page.term).name for page in pages if page.engine == "folder" and not page.cut)
+    classes = [name for name in names if not _PAGE_NAME.fullmatch(name) and normalise(keyword) not in normalise(name)]
+    if len(classes) < 2:
+        return []
+    some = ", ".join(map(plain_text, classes[:3])) + ", ..." * (len(classes) > 3)
+    return [
+        f"{len(classes)} subfolders ({some}) were merged into {keyword!r}, as one bag each. "
+        "If they are different classes, import each under a keyword of its own."
+    ]
+
+
+def _folder_pages(folder: Path, skipped: list[Skipped] | None) -> list[Page]:
+    files = image_files(folder, skipped)
     while len({_subfolder(folder, file) for file in files}) == 1 and (only := _subfolder(folder, files[0])):
         if not any(_subfolder(folder / only, file) for file in files):
             break

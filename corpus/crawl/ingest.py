@@ -13,9 +13,10 @@ from ...errors import InvalidInputError
 from ...progress import Progress, silent
 from ..download.fetcher import Failure, Workers
 from ..lists.sources import Source
-from ..records import Bag, NewImage, plain_text
+from ..records import Bag, NewImage
 from ..store import Store
-from .bagging import Bagger
+from .bagging import Bagger, kept_for
+from .tally import Entry, Tally, named
 
 _TRACKING = re.compile(r"(?<=[?&])utm_\w+=[^&]*&?")
 
@@ -32,24 +33,6 @@ class Page(msgspec.Struct, frozen=True):
     number: int
     sources: list[Source]
     cut: bool = False
-
-
-class Tally(msgspec.Struct):
-    """How each source ended. A duplicate was in the category already, maybe resized; `failed` counts by reason."""
-
-    stored: int = 0
-    duplicates: int = 0
-    failed: dict[str, int] = {}
-    examples: dict[str, str] = {}
-
-    def fail(self, reason: str, example: str) -> None:
-        self.failed[reason] = self.failed.get(reason, 0) + 1
-        self.examples.setdefault(reason, example)
-
-    def reasons(self) -> str:
-        """An indented line for each reason, the commonest first."""
-        counts = Counter(self.failed).most_common()
-        return "".join(f"\n  {count} {reason}, such as {self.examples[reason]}" for reason, count in counts)
 
 
 def check_role(store: Store, keyword: str, negative: bool) -> None:
@@ -118,7 +101,7 @@ class Ingest:
 
     async def _begin(self, source: Source) -> Outcome | asyncio.Future[Outcome]:
         key = self._resume_prefix + _identity(source)
-        known = self._outcomes.get(key) or self._store.state(key, Outcome, self._keyword)  # pyright: ignore[reportArgumentType]
+        known = self._outcomes.get(key) or self._remembered(key)
         if known is not None:
             self._advance(1)
             return known
@@ -128,6 +111,14 @@ class Ingest:
         self._fetching.add(task)
         task.add_done_callback(self._fetching.discard)
         return outcome
+
+    def _remembered(self, key: str) -> Outcome | None:
+        """What an earlier run made of a source, unless an earlier release may have dropped or refused it in error."""
+        known: Outcome | None = self._store.state(key, Outcome, self._keyword)  # pyright: ignore[reportArgumentType]
+        if isinstance(known, Failure):
+            return None if known.is_outdated else known
+        is_held = known and (self._store.images([known])[0] or kept_for(self._store, self._keyword, known))
+        return known if is_held else None
 
     async def _fetch(self, key: str, source: Source) -> None:
         try:
@@ -165,14 +156,31 @@ class Ingest:
             for source, pending in zip(page.sources, awaited, strict=True):
                 outcome = await pending if isinstance(pending, asyncio.Future) else pending
                 if isinstance(outcome, Failure):
-                    self._tally.fail(outcome.reason, f"{plain_text(source.source)}: {outcome.message}")
+                    self._tally.fail(outcome.reason, outcome.message, source.source)
                 else:
                     ids.append(outcome)
+                    self._tally.entries.append(Entry(named(source.source), "duplicate", outcome))
             bag = Bag(page.engine, page.language, page.term, tuple(ids), page.number)
-            new = await asyncio.to_thread(bagger.add, bag, page.cut)
-            self._tally.stored += new
-            self._tally.duplicates += len(ids) - new
+            await asyncio.to_thread(bagger.add, bag, page.cut)
+        await asyncio.to_thread(self._settle, bagger)
         self._arrived.put_nowait(None)
+
+    def _settle(self, bagger: Bagger) -> None:
+        """Only at the end is it known which copy of each picture stays."""
+        entries = [entry for entry in self._tally.entries if entry.id]
+        stored: dict[str, Entry] = {}
+        for entry in entries:
+            if entry.id == bagger.kept(entry.id) and entry.id not in bagger.at_start:
+                stored.setdefault(entry.id, entry).outcome = "stored"
+        for entry, image in zip(entries, self._store.images([bagger.kept(one.id) for one in entries]), strict=True):
+            entry.id, entry.shrunk = bagger.kept(entry.id), bool(image and image.shrunk)
+            if entry.outcome == "duplicate":
+                first = stored.get(entry.id)
+                entry.duplicate_of = first.source if first else named(image.provenance.source if image else entry.id)
+            elif worse := bagger.replaced.get(entry.id):
+                entry.replaces = named(worse.provenance.source)
+        self._tally.stored, self._tally.duplicates = len(stored), len(entries) - len(stored)
+        self._tally.shrunk = sum(entry.shrunk for entry in stored.values())
 
     async def _announce(self) -> None:
         while ids := await _take_all(self._stored, 32):

@@ -10,7 +10,7 @@ from typing import Protocol
 import msgspec
 from msgspec.structs import replace
 
-from ...features.decode import MAX_BYTES, UnreadableImageError
+from ...features.decode import DECODER_VERSION, MAX_BYTES, UnreadableImageError, out_of_memory
 from ..images import prepare
 from ..lists.sources import Source
 from ..records import NewImage
@@ -24,6 +24,7 @@ Encode = Callable[[bytes], dict[str, bytes]]
 _OWNERS_WISHES = ("robots", "opted_out")
 _PASSING = (
     *("timeout", "connection", "dns", "tls", "server_error", "rate_limited", "private_address", "unreadable_file"),
+    "out_of_memory",
     "forbidden",  # image hosts block an address for an hour, or until the User-Agent has a contact
 )
 
@@ -34,6 +35,13 @@ class Failure(msgspec.Struct, frozen=True):
     reason: str
     message: str
     lasting: bool = False
+    decoder_version: int = 0
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the file was refused by a decoder that read fewer kinds."""
+        is_of_format = self.reason.startswith(("not_an_image", "truncated", "unsupported_"))
+        return is_of_format and self.decoder_version < DECODER_VERSION
 
 
 class Workers(Protocol):
@@ -82,6 +90,8 @@ class Fetcher:
             return await asyncio.get_running_loop().run_in_executor(self._threads, self._prepare, source, data)
         except (DownloadError, UnreadableImageError) as error:
             return failure_of(error)
+        except MemoryError:
+            return failure_of(out_of_memory())
 
     def _prepare(self, source: Source, data: bytes | None) -> NewImage:
         image = prepare(
@@ -94,18 +104,20 @@ class Fetcher:
 
 
 def failure_of(error: DownloadError | UnreadableImageError) -> Failure:
-    return Failure(error.reason, str(error), error.reason not in _PASSING)
+    return Failure(error.reason, str(error), error.reason not in _PASSING, DECODER_VERSION)
 
 
 def read_file(location: str) -> bytes:
     """Enough of a file to decode it or to know that it is too large."""
     path = Path(location)
     try:
+        if path.is_dir():
+            os.scandir(path).close()  # a folder stands for its files when it can't be listed, and this says why
         if path.exists() and not path.is_file():  # a pipe or a device could be read for ever
             raise DownloadError("unreadable_file", "this is not a regular file")
         with path.open("rb") as file:
             return file.read(min(path.stat().st_size, MAX_BYTES) + 1)
     except OSError as error:
-        raise DownloadError("unreadable_file", f"the file can't be read: {error.strerror}") from error
+        raise DownloadError("unreadable_file", f"it can't be read: {error.strerror}") from error
     except ValueError as error:
         raise DownloadError("unreadable_file", "no file can have this name") from error

@@ -4,11 +4,12 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from ...features import IMAGE_SUFFIXES
+from ...features import IMAGE_SUFFIXES, UNSUPPORTED_SUFFIXES
 from ..records import Provenance
 from .readers import LIST_SUFFIXES, is_url, read_images
 
@@ -32,6 +33,13 @@ class Source(msgspec.Struct, frozen=True):
     @property
     def is_url(self) -> bool:
         return not os.path.isabs(self.location)  # noqa: PTH117 (called for every image, and Path is slow)
+
+
+class Skipped(NamedTuple):
+    """Something in a folder that is not meant as a picture."""
+
+    path: str
+    reason: str
 
 
 def expand(arguments: Iterable[str]) -> list[Source]:
@@ -63,19 +71,33 @@ def printable(path: Path | str) -> str:
     return os.fsencode(path).decode(errors="replace")
 
 
-def image_files(folder: Path) -> list[Path]:
-    """The images in a folder and below it, with 2.jpg before 10.jpg, and without hidden and stray files."""
+def image_files(folder: Path, skipped: list[Skipped] | None = None) -> list[Path]:
+    """The pictures in a folder and below it, with 2.jpg before 10.jpg. Everything else is added to `skipped`.
+
+    A file or subfolder that can't be looked into is among them, to fail by itself when it is read.
+    """
     files: list[Path] = []
     for entry in sorted(os.scandir(folder), key=lambda entry: _natural(entry.name)):
         path = folder / entry.name
-        if entry.name.startswith(".") or entry.name in _STRAY_FOLDERS:
-            continue
-        if entry.is_dir():
-            is_loop = entry.is_symlink() and any(path.samefile(above) for above in path.absolute().parents)
-            files += [] if is_loop else image_files(path)
-        elif entry.is_file() and (entry.name.lower().endswith(IMAGE_SUFFIXES) or _starts_like_an_image(path)):
+        try:
+            if reason := _why_skipped(entry, path):
+                if skipped is not None:
+                    skipped.append(Skipped(printable(path), reason))
+            else:
+                files += image_files(path, skipped) if entry.is_dir() else [path]
+        except OSError:
             files.append(path)
     return files
+
+
+def _why_skipped(entry: os.DirEntry[str], path: Path) -> str | None:
+    if entry.name.startswith(".") or entry.name in _STRAY_FOLDERS:
+        return "hidden"
+    if entry.is_dir():
+        is_loop = entry.is_symlink() and any(path.samefile(above) for above in path.absolute().parents)
+        return "link_to_parent" if is_loop else None
+    is_picture = entry.name.lower().endswith(IMAGE_SUFFIXES + UNSUPPORTED_SUFFIXES) or _starts_like_an_image(path)
+    return None if is_picture else "not_a_picture"
 
 
 def _natural(name: str) -> tuple[list[str | int], str]:
@@ -93,7 +115,8 @@ def _starts_like_an_image(path: Path) -> bool:
     try:
         inspect(start)
     except UnreadableImageError as error:
-        return error.reason in ("truncated", "too_many_pixels") and b"\0" in start  # text can start with "BM"
+        is_cut_short = error.reason in ("truncated", "too_many_pixels") and b"\0" in start  # text can start with "BM"
+        return is_cut_short or error.reason.startswith("unsupported_")
     return True
 
 

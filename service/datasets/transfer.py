@@ -14,6 +14,7 @@ from ...corpus.crawl.ingest import Page, check_role, together
 from ...corpus.crawl.plan import CrawlRequest, Plan
 from ...corpus.download.fetcher import Encode, Fetcher, Workers
 from ...corpus.engines.api import ServiceError
+from ...corpus.lists.sources import Skipped
 from ...corpus.settings import CrawlSettings, IngestSettings
 from ...corpus.store import Store, vector_bytes
 from ...errors import InvalidInputError
@@ -71,9 +72,10 @@ async def import_images(
 ) -> ImportReport:
     """`arguments` are folders, lists, files or URLs. Each subfolder is a bag; all else is cut into pages."""
     check_role(store, keyword, negative)
-    pages = await asyncio.to_thread(pages_of, arguments)
+    skipped: list[Skipped] = []
+    pages = await asyncio.to_thread(pages_of, arguments, skipped)
     async with open_workers(settings or IngestSettings(), ray, encode) as workers:
-        return await import_pages(store, keyword, pages, workers, negative, progress)
+        return await import_pages(store, keyword, pages, workers, negative, progress, skipped)
 
 
 class CrawlWatcher(Protocol):

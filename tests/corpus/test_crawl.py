@@ -83,7 +83,7 @@ async def test_every_result_ends_as_stored_duplicate_or_a_reason(web, store, cra
     huge = io.BytesIO()
     Image.new("1", (20_000, 20_000)).save(huge, "PNG")
     good = web.add_images([late(picture(1)), picture(2, kind="PNG"), picture(3)])
-    copies = web.add_images([picture(1, (200, 150)), picture(3), huge.getvalue()])
+    copies = web.add_images([picture(1, (80, 60)), picture(3), huge.getvalue()])
     web.results["cat"] = [*map(web.add_broken, BROKEN), *good, *copies, good[0], "data:image/png;base64,AAAA"]
     report = await crawl()
     assert (report.tally.stored, report.tally.duplicates, report.engines["searxng"].results) == (3, 3, 14)
@@ -96,7 +96,7 @@ async def test_every_result_ends_as_stored_duplicate_or_a_reason(web, store, cra
 
 
 async def test_a_second_run_asks_only_for_what_may_have_changed(web, store, crawl):
-    images = web.add_images([picture(1), picture(1, (200, 150)), picture(2)])
+    images = web.add_images([picture(1), picture(1, (80, 60)), picture(2)])
     web.results["cat"] = [*images, web.add_broken("html")]
     path = images[2].removeprefix(web.url)
     web.once[path] += [answer(500)] * 3
@@ -117,7 +117,7 @@ async def test_the_thumbnail_stands_in_unless_the_owner_opted_out(web, store, cr
 
 async def test_pages_that_repeat_each_other_are_one_bag(web, store, crawl):
     urls = web.add_images(pictures(range(20)))
-    resized = web.add_images([picture(seed, (200, 150)) for seed in range(9)])
+    resized = web.add_images([picture(seed, (80, 60)) for seed in range(9)])
     web.results |= {"cat": urls[:10], "Katze": [*resized, urls[10]], "chat": urls[8:]}
     await crawl(terms=(Term("de", "Katze"), Term("fr", "chat")))
     assert [(bag.language, bag.ids) for bag in store.bags("cat")] == [("en", ids(range(11))), ("fr", ids(range(8, 20)))]

@@ -14,12 +14,13 @@ from .common import (
     open_store,
     print_json,
     progress_bars,
+    stderr,
     stdout,
     tune_for_downloads,
 )
 
 if TYPE_CHECKING:
-    from ...corpus.crawl.ingest import Tally
+    from ...corpus.crawl.tally import Tally
 
 app = typer.Typer()
 
@@ -60,10 +61,15 @@ def import_images(
         print_json(report)
     else:
         stdout.print(summary(report.keyword, report.tally, report.images, report.bags))
+    for note in report.notes:
+        stderr.print(note)
 
 
 def summary(keyword: str, tally: "Tally", images: int, bags: int) -> str:
+    shrunk = f" ({tally.shrunk} shrunk to --max-side)" if tally.shrunk else ""
+    skipped = f", {tally.skipped} skipped as hidden or no picture" if tally.skipped else ""
     counts = (
-        f"{tally.stored} stored, {tally.duplicates} duplicate or stored before, {sum(tally.failed.values())} failed"
+        f"{tally.stored} stored{shrunk}, {tally.duplicates} duplicate or stored before, "
+        f"{sum(tally.failed.values())} failed{skipped}"
     )
     return f"{keyword}: {counts}. It has {images} images in {bags} bag{'s' * (bags != 1)}.{tally.reasons()}"
