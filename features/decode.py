@@ -28,6 +28,8 @@ DECODER_VERSION = 1
 TRANSPARENT = "was transparent"
 """In an image's `info`: whether the file has transparency."""
 
+Box = tuple[float, float, float, float]
+
 _EXACT_BOX = "exact box"
 _LARGEST_RESULT = 4096 * 4096
 _BYTES_A_PIXEL = {"WEBP": 17, "AVIF": 17, "HEIF": 11}  # at the peak, with the codec's own buffers
@@ -94,7 +96,7 @@ def inspect_and_decode(data: bytes, min_side: Callable[[ImageInfo], int]) -> tup
     return info, _load(image, data, min_side(info))
 
 
-def exact_box(image: Image.Image) -> tuple[float, float, float, float] | None:
+def exact_box(image: Image.Image) -> Box | None:
     """The part of a reduced image that the picture covers, since its size was rounded up."""
     size, box = image.info.get(_EXACT_BOX) or (None, None)
     return box if size == image.size else None
@@ -193,13 +195,13 @@ def _render(
     data: bytes,
     min_side: int | None,
     backdrop: tuple[int, int, int] | None,
-    box: tuple[float, float, float, float] | None,
+    box: Box | None,
 ) -> Image.Image:
     """Use up an opened image, so that only the result's memory is left."""
     flat = None
     try:
         image.load()
-        upright, transparent = _UPRIGHT.get(_orientation(image)), image.has_transparency_data
+        orientation, transparent = _orientation(image), image.has_transparency_data
         flat = to_srgb(_shallow(image, data) if _is_deep(image) else image, image.info.get("icc_profile"), backdrop)
         if min_side and flat.width * flat.height > _LARGEST_RESULT:
             factor = min(
@@ -210,14 +212,22 @@ def _render(
     finally:
         if flat is not image:
             image.close()
-    if upright is not None:
-        flat, box = flat.transpose(upright), None
+    if orientation in _UPRIGHT:
+        flat = flat.transpose(_UPRIGHT[orientation])
+        box = box and _upright_box(box, orientation, flat.size)
         image.close()
     elif flat is image and image.format in _BYTES_A_PIXEL:
         flat = image.copy()  # the opened image holds its codec's buffers
     flat.info.pop("icc_profile", None)
     flat.info |= {_EXACT_BOX: box and (flat.size, box), TRANSPARENT: transparent}
     return flat
+
+
+def _upright_box(box: Box, orientation: int, size: tuple[int, int]) -> Box:
+    width, height = (box[3], box[2]) if orientation >= 5 else box[2:]
+    left = size[0] - width if orientation in (2, 3, 6, 7) else 0
+    top = size[1] - height if orientation in (3, 4, 7, 8) else 0
+    return left, top, size[0] if left else width, size[1] if top else height
 
 
 def _shallow(image: Image.Image, data: bytes) -> Image.Image:

@@ -43,9 +43,10 @@ class Bagger:
         for bag in store.bags(keyword):
             self._note(bag)
         self.at_start = frozenset(self._bags_of)
-        images = [image for image in store.images(list(self._bags_of)) if image]
-        self._index.remember([image.signature for image in images])
-        self._indexed += [image.id for image in images]
+        ids = list(self._bags_of)
+        looks = {image: look for image, look in zip(ids, store.signatures(ids), strict=True) if look}
+        self._index.remember(list(looks.values()))
+        self._indexed += looks
 
     def add(self, bag: Bag, only_new: bool = False) -> None:
         self._find_copies([image for image in dict.fromkeys(bag.ids) if not self._is_known(image)])

@@ -101,7 +101,8 @@ class Ingest:
 
     async def _begin(self, source: Source) -> Outcome | asyncio.Future[Outcome]:
         key = self._resume_prefix + _identity(source)
-        known = self._outcomes.get(key) or self._remembered(key)
+        known = Failure("bad_row", source.problem) if source.problem else None
+        known = known or self._outcomes.get(key) or self._remembered(key)
         if known is not None:
             self._advance(1)
             return known
@@ -117,7 +118,7 @@ class Ingest:
         known: Outcome | None = self._store.state(key, Outcome, self._keyword)  # pyright: ignore[reportArgumentType]
         if isinstance(known, Failure):
             return None if known.is_outdated else known
-        is_held = known and (self._store.images([known])[0] or kept_for(self._store, self._keyword, known))
+        is_held = known and (self._store.signatures([known])[0] or kept_for(self._store, self._keyword, known))
         return known if is_held else None
 
     async def _fetch(self, key: str, source: Source) -> None:

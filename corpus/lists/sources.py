@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ...features import IMAGE_SUFFIXES, UNSUPPORTED_SUFFIXES
 from ..records import Provenance
-from .readers import LIST_SUFFIXES, is_url, read_images
+from .readers import LIST_SUFFIXES, UnusableRow, is_url, read_images
 
 __all__ = ["Source", "expand", "image_files", "is_list", "is_url"]
 
@@ -29,6 +29,11 @@ class Source(msgspec.Struct, frozen=True):
     def source(self) -> str:
         """The path or URL as given."""
         return self.provenance.source
+
+    @property
+    def problem(self) -> str:
+        """Why there is nothing to read, for a list's row that names no image."""
+        return self.provenance.problem if isinstance(self.provenance, UnusableRow) else ""
 
     @property
     def is_url(self) -> bool:

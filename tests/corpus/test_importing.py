@@ -107,6 +107,17 @@ async def test_every_file_is_accounted_for(run, tmp_path):
     }
 
 
+async def test_every_row_is_accounted_for(run):
+    rows = b"path,title\n1.jpg,one\n,nothing\n1.jpg,again\nmissing.jpg,\n"
+    entries = (await run({"1.jpg": picture(1), "list.csv": rows}, "list.csv")).tally.entries
+    assert [(entry.source, entry.reason or entry.outcome) for entry in entries] == [
+        ("1.jpg", "stored"),
+        ("list.csv, line 3", "bad_row"),
+        ("1.jpg", "duplicate"),
+        ("missing.jpg", "unreadable_file"),
+    ]
+
+
 async def test_an_unreadable_subfolder_or_file_fails_by_itself(run, tmp_path):
     (tmp_path / "in" / "locked").mkdir(0)
     (tmp_path / "in" / "secret").touch(0)

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageDraw, ImageOps
 
-from bagrank.features.decode import FORMATS, MAX_BYTES, UnreadableImageError, decode, inspect
+from bagrank.features.decode import FORMATS, MAX_BYTES, UnreadableImageError, decode, exact_box, inspect
 from tests.photos import PROPHOTO_RED, photo, prophoto, saved
 
 CAT = photo("chelsea.png").resize((90, 60))
@@ -68,6 +68,15 @@ def test_exif_rotation_is_applied_once(kind, orientation):
     upright, data = ImageOps.exif_transpose(turned), saved(CAT, kind, exif=exif.tobytes())
     assert inspect(data)[1:] == upright.size
     assert difference(decode(data), upright) < 5
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_reduced_jpeg_says_which_part_the_picture_covers(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    data = saved(CAT.resize((321, 209)), exif=exif)
+    small = decode(data, 20)
+    assert difference(small.resize((12, 12), box=exact_box(small)), decode(data).resize((12, 12))) < 1
 
 
 def test_a_large_jpeg_is_decoded_no_larger_than_needed():
