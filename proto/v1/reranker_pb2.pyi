@@ -384,9 +384,11 @@ class LearnRequest(_message.Message):
     keyword: _builtins.str
     """Required."""
     keyword_language: _builtins.str
-    """The keyword's language. Default: "en"."""
+    """The keyword's language. Default: that of its stored category, or else "en"."""
     sense: _builtins.str
-    """The Wikidata item that is meant, such as "Q146". Default: the likeliest."""
+    """The Wikidata item that is meant, such as "Q146". Default: the stored one, or else the likeliest.
+    Another sense of a stored word becomes another category.
+    """
     pages: _builtins.int
     """Result pages for each engine and term. Default: 1."""
     @_builtins.property
@@ -594,6 +596,8 @@ Global___Model: _TypeAlias = Model  # noqa: Y015
 
 @_typing.final
 class Category(_message.Message):
+    """A word in one sense."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     KEYWORD_FIELD_NUMBER: _builtins.int
@@ -605,7 +609,11 @@ class Category(_message.Message):
     TRANSLATIONS_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
     BAGS_FIELD_NUMBER: _builtins.int
+    WORD_FIELD_NUMBER: _builtins.int
+    LANGUAGE_FIELD_NUMBER: _builtins.int
+    OTHER_SENSES_FIELD_NUMBER: _builtins.int
     keyword: _builtins.str
+    """Its unique name, which works as a query: "jaguar", or for a further sense "jaguar (car maker)"."""
     image_count: _builtins.int
     """Distinct images in its bags."""
     bag_count: _builtins.int
@@ -614,6 +622,9 @@ class Category(_message.Message):
     sense: _builtins.str
     """Its Wikidata item and that item's description, if it has one."""
     sense_description: _builtins.str
+    word: _builtins.str
+    """The bare word, which its senses share, and that word's language."""
+    language: _builtins.str
     @_builtins.property
     def translations(self) -> _containers.RepeatedCompositeFieldContainer[Global___Term]: ...
     @_builtins.property
@@ -622,6 +633,10 @@ class Category(_message.Message):
 
     @_builtins.property
     def bags(self) -> _containers.RepeatedCompositeFieldContainer[Global___Bag]: ...
+    @_builtins.property
+    def other_senses(self) -> _containers.RepeatedCompositeFieldContainer[Global___Sense]:
+        """The other things of that name, likeliest first. Each id works as `LearnRequest.sense`."""
+
     def __init__(
         self,
         *,
@@ -634,14 +649,44 @@ class Category(_message.Message):
         translations: _abc.Iterable[Global___Term] | None = ...,
         model: Global___Model | None = ...,
         bags: _abc.Iterable[Global___Bag] | None = ...,
+        word: _builtins.str = ...,
+        language: _builtins.str = ...,
+        other_senses: _abc.Iterable[Global___Sense] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bag_count", b"bag_count", "bags", b"bags", "image_count", b"image_count", "keyword", b"keyword", "model", b"model", "negative", b"negative", "sense", b"sense", "sense_description", b"sense_description", "translations", b"translations"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bag_count", b"bag_count", "bags", b"bags", "image_count", b"image_count", "keyword", b"keyword", "language", b"language", "model", b"model", "negative", b"negative", "other_senses", b"other_senses", "sense", b"sense", "sense_description", b"sense_description", "translations", b"translations", "word", b"word"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Category: _TypeAlias = Category  # noqa: Y015
+
+@_typing.final
+class Sense(_message.Message):
+    """A Wikidata item."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    label: _builtins.str
+    description: _builtins.str
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        label: _builtins.str = ...,
+        description: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "id", b"id", "label", b"label"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Sense: _TypeAlias = Sense  # noqa: Y015
 
 @_typing.final
 class Bag(_message.Message):

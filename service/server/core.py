@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from importlib.metadata import version
 from itertools import chain, islice
-from typing import cast
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import msgspec
@@ -16,6 +16,7 @@ from ...corpus.crawl.plan import CrawlRequest, checked_words
 from ...corpus.download.downloader import Downloader
 from ...corpus.download.limits import LocalLimits
 from ...corpus.records import Sense, Version, normalise
+from ...corpus.senses import split
 from ...corpus.settings import CrawlSettings, DownloadSettings
 from ...corpus.store import Store
 from ...errors import BagrankError, InvalidInputError
@@ -151,7 +152,7 @@ class Core:
         check_request(query, len(request.images), options.effort, options.exclude, len(like))
         detectors, seconds = self._parts.check(request.detectors), dict[str, float]()
         like, inputs = await self._fetch(call, [like, request.images], seconds)
-        how = msgspec.structs.asdict(options) | {"like": like}
+        how: dict[str, Any] = msgspec.structs.asdict(options) | {"like": like}
         ranking = self.reranker.rerank_if_cheap(query, inputs, **how)
         if ranking is None:
             ranking = await call.run(partial(self.reranker.rerank, query, inputs, **how, cancel=call.cancel))
@@ -207,15 +208,16 @@ class Core:
         return await self._writable_learner().senses(keyword, language)
 
     def learn(self, request: CrawlRequest) -> Job[Learned]:
-        """Callers who ask for one keyword in one sense share a job."""
+        """Callers who ask for one keyword in one language and sense share a job."""
         learner, keyword = self._writable_learner(), normalise(checked_words(request.keyword))
-        job = self.jobs.start("learn", repr((keyword, (request.sense or "").strip())), partial(learner.learn, request))
-        self._learning[job.task] = keyword
+        job = self.jobs.start("learn", repr((keyword, request.meaning)), partial(learner.learn, request))
+        self._learning[job.task] = split(keyword)[0]
         return job
 
     async def delete(self, call: Call, keyword: str) -> int:
         store = self.writable_store()
-        if any(normalise(keyword) == name and not task.done() for task, name in self._learning.items()):
+        word = split(normalise(keyword))[0]  # a job only finds out as it runs which of the word's categories it is for
+        if any(word == learned and not task.done() for task, learned in self._learning.items()):
             raise BagrankError(f"{keyword!r} is being learned. Delete it when that is done.")
         return await call.run(partial(store.delete, keyword))
 

@@ -2,18 +2,17 @@
 
 import errno
 import logging
-import os
 from typing import NamedTuple
 
 from grpc import StatusCode
 
-from ...corpus.storage.database import StoreError
+from ...corpus.storage.database import DiskFullError, StoreError
 from ...errors import BagrankError, InvalidInputError, NotFoundError
 from ..records import CancelledCallError
 from .telemetry import without_secrets
 
 MAX_DETAIL_BYTES = 2000  # gRPC drops a status over 8 KiB, and escapes may triple it
-_DISK_CODES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 log = logging.getLogger("bagrank")
 
@@ -64,7 +63,7 @@ _STATUSES = (
 
 def status_of(error: Exception) -> Status:
     """Any error but ours is a fault in the server: it is logged, and the caller learns nothing of it."""
-    if _is_full_disk(error):
+    if isinstance(error, DiskFullError) or (isinstance(error, OSError) and error.errno in _NO_ROOM):
         log.error("disk full: %s", error)
         detail = "The server's disk is full or failing, so the change was not made. Free some space, and try again."
         return Status(StatusCode.RESOURCE_EXHAUSTED, 507, detail)
@@ -76,8 +75,3 @@ def status_of(error: Exception) -> Status:
             return Status(code, http, text.encode(errors="replace")[:MAX_DETAIL_BYTES].decode(errors="ignore"))
     log.error("unexpected error", exc_info=error)
     return Status(StatusCode.INTERNAL, 500, "The server failed. Its log has the cause.")
-
-
-def _is_full_disk(error: Exception) -> bool:
-    """By the system's words, since the store passes on only those."""
-    return isinstance(error, OSError | StoreError) and any(os.strerror(code) in str(error) for code in _DISK_CODES)

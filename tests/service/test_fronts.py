@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from bagrank.corpus.records import Version
-from bagrank.corpus.storage.database import StoreError
+from bagrank.corpus.storage.database import DiskFullError
 from bagrank.errors import BagrankError, InvalidInputError
 from bagrank.service import client_messages
 from bagrank.service.client import AsyncClient, Client, ServerError
@@ -152,12 +152,26 @@ def test_another_sense_is_another_job(watched, monkeypatch):
         eventually(lambda: senses == ["Q1", "Q2"])
         assert len(watched.core.jobs) == 2
         with pytest.raises(ServerError, match="being learned"):
-            client.delete("Jag")
+            client.delete("Jag (Q2)")
+
+
+def test_two_senses_are_learned_and_listed_side_by_side(client, internet):
+    internet.add_item("Q901", "house cat", 50, en="tom")
+    internet.add_item("Q902", "kind of drum", 20, en="Tom")
+    internet.results |= {"tom": internet.add_images(noisy_page(0)), "Tom": internet.add_images(noisy_page(4))}
+    names = [list(client.learn("tom", sense=sense))[-1].category.keyword for sense in ("Q901", "Q902")]
+    listed = {category.keyword: category.sense for category in client.categories() if category.word == "tom"}
+    drum = client.category("tom (Q902)")
+    for name in names:
+        client.delete(name)
+    assert listed == dict(zip(names, ["Q901", "Q902"], strict=True)) == {"tom": "Q901", "tom (kind of drum)": "Q902"}
+    assert (drum.keyword, drum.language, drum.model.version) == ("tom (kind of drum)", "en", 1)
+    assert [(sense.id, sense.description) for sense in drum.other_senses] == [("Q901", "house cat")]
 
 
 @pytest.mark.parametrize(
     "failure",
-    [OSError(errno.EDQUOT, os.strerror(errno.EDQUOT)), StoreError(f"In /home/ann/store: {os.strerror(errno.ENOSPC)}.")],
+    [OSError(errno.EDQUOT, os.strerror(errno.EDQUOT)), DiskFullError("The disk is full.")],
 )
 def test_a_full_disk_is_the_servers_fault_and_is_logged(watched, witness, caplog, failure):
     witness.failure = failure

@@ -328,3 +328,9 @@ def test_an_unknown_key_in_the_settings_file_is_refused(bagrank, tmp_path, text,
     done = bagrank("--config", tmp_path / "bagrank.toml", "serve", "--grpc", "off", "--http", "off", check=False)
     assert done.returncode == 1
     assert words in done.stderr
+
+
+def test_a_mistyped_store_is_not_made_and_served(bagrank, tmp_path):
+    done = bagrank("serve", "--store", tmp_path / "stroe", "--grpc", "off", "--http", "off", check=False)
+    assert (done.returncode, (tmp_path / "stroe").exists()) == (1, False)
+    assert "There is no store" in done.stderr

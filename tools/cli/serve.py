@@ -9,7 +9,7 @@ import typer
 
 from ...errors import InvalidInputError
 from ...settings import load, read_config
-from .common import AllowHostOption, StoreOption, store_path
+from .common import AllowHostOption, StoreOption, existing_store
 
 if TYPE_CHECKING:
     from ...corpus.settings import CrawlSettings
@@ -63,13 +63,12 @@ def serve(
         max_calls=max_calls,
         log_format=log_format,
     )
-    _run(settings, load(CrawlSettings, allow_hosts=allow_host or None), store_path(store))
+    _run(settings, load(CrawlSettings, allow_hosts=allow_host or None), store)
 
 
-def _run(settings: "ServeSettings", crawling: "CrawlSettings", store: Path) -> None:
+def _run(settings: "ServeSettings", crawling: "CrawlSettings", store: Path | None) -> None:
     import asyncio
 
-    from ...corpus.store import Store
     from ...features.encoders import Encoders
     from ...service.model_files import ModelFolder
     from ...service.reranker import Reranker
@@ -80,7 +79,7 @@ def _run(settings: "ServeSettings", crawling: "CrawlSettings", store: Path) -> N
     if settings.models:
         reranker = Reranker(None, Encoders(), ModelFolder(Path(settings.models).expanduser()))
     else:
-        reranker = Reranker(Store.open(store, readonly=settings.read_only), Encoders())
+        reranker = Reranker(existing_store(store, readonly=settings.read_only), Encoders())
     asyncio.run(server.serve(reranker, settings, crawling))
 
 

@@ -180,7 +180,7 @@ class GrpcFront:
             stage="Done",
             done=1,
             total=1,
-            category=messages.category_message(self._core.catalogue.entry(learned.model.name)),
+            category=messages.category_message(self._core.catalogue.entry(learned.crawl.keyword)),
             notes=notes_of(learned),
             warnings=warnings_of(learned.model),
         )

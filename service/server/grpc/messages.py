@@ -93,7 +93,7 @@ def rerank_call_of(first: pb.RerankRequest, images: Images) -> RerankCall:
 def crawl_request_of(request: pb.LearnRequest) -> CrawlRequest:
     return CrawlRequest(
         request.keyword,
-        request.keyword_language or "en",
+        request.keyword_language or None,
         tuple(request.languages),
         tuple(request.engines),
         request.sense or None,
@@ -142,6 +142,11 @@ def category_message(entry: Entry, bags: Iterable[Bag] = ()) -> pb.Category:
     category, model = entry.category, entry.model
     return pb.Category(
         keyword=category.keyword,
+        word=category.word,
+        language=category.language,
+        other_senses=[
+            pb.Sense(id=one.id, label=one.label, description=one.description) for one in category.other_senses
+        ],
         image_count=category.images,
         bag_count=category.bags,
         negative=category.negative,
