@@ -67,6 +67,10 @@ class Gram(ABC):
         """`φ(x)·φ(x)` for each instance of the bags."""
 
     @abstractmethod
+    def positive_products(self, columns: slice) -> np.ndarray:
+        """`φ(x)·φ(y)` for each instance x of the bags, and those in `columns` as y."""
+
+    @abstractmethod
     def function(self, dual: np.ndarray, bias: float) -> KernelFunction:
         """The function that scores new instances."""
 
@@ -108,6 +112,9 @@ class DenseGram(Gram):
 
     def positive_norms(self) -> np.ndarray:
         return self.among_positives.diagonal()
+
+    def positive_products(self, columns: slice) -> np.ndarray:
+        return self.among_positives[:, columns]
 
     def function(self, dual: np.ndarray, bias: float) -> KernelFunction:
         coefficients = np.concatenate([self.instance_coefficients(dual), dual[self.n_bags :]])
@@ -177,6 +184,9 @@ class FactoredGram(Gram):
 
     def positive_norms(self) -> np.ndarray:
         return np.einsum("ij,ij->i", self.of_positives, self.of_positives)
+
+    def positive_products(self, columns: slice) -> np.ndarray:
+        return self.of_positives @ self.of_positives[columns].T
 
     def function(self, dual: np.ndarray, bias: float) -> KernelFunction:
         normal = _combine(dual, self.factor)

@@ -4,6 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .gram import Gram
+
+WITNESS_BAGS, WITNESS_SIZE = 8, 256
+"""Agreement is measured against this many bags at most, and this many instances of each."""
+RICH = 0.4
+"""With more coverage than this, bags hold far more than the one true positive that the programme assumes."""
+SOFTEST = 1 / 30
+"""Bags with no junk end at the strength of the single-instance SVM, which is the right model for them."""
+
 
 def normalise(weights: np.ndarray, spans: Sequence[slice]) -> np.ndarray:
     """Scale each bag's weights to sum to one."""
@@ -36,3 +45,34 @@ def coverage(first: np.ndarray, scores: np.ndarray, negative_scores: np.ndarray)
     """
     hardest = np.sort(negative_scores)[-max(1, len(negative_scores) // 20) :]
     return float(np.average(np.searchsorted(hardest, scores), weights=first)) / len(hardest)
+
+
+def agreement(gram: Gram) -> np.ndarray:
+    """For each instance, minus the squared distance within which every other bag has an instance.
+
+    The category is in every bag, and a kind of junk only in some. Scores alone can't tell them apart while both are
+    about as frequent.
+    """
+    norms = gram.positive_norms()
+    worst = np.zeros(len(norms))
+    for span in gram.spans[:: -(-gram.n_bags // WITNESS_BAGS)]:
+        columns = slice(span.start, min(span.stop, span.start + WITNESS_SIZE))
+        nearest = (2 * gram.positive_products(columns) - norms[columns]).max(axis=1) - norms
+        nearest[span] = 0
+        worst = np.minimum(worst, nearest)
+    return worst
+
+
+def blend(scores: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Their sum, with `other` brought to the spread of `scores`."""
+    spread = other.std()
+    return scores + other * (scores.std() / spread) if spread > 1e-6 * np.abs(other).max() else scores
+
+
+def softening(coverage: float) -> float:
+    """The share of the strength that bags of this coverage need.
+
+    A hard margin digs a sparse category out of junk. On rich bags it only bends the function around the few negatives
+    that resemble the category, and loses the category's pictures near those.
+    """
+    return float(np.clip(((1 - coverage) / (1 - RICH)) ** 2, SOFTEST, 1))

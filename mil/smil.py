@@ -8,7 +8,7 @@ A weighted bag stands for its weighted mean, and its |X| is the effective size, 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, NamedTuple, get_args
 
@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 from ..errors import InvalidInputError
 from .gram import Gram, make_gram
 from .kernels import Kernel, KernelFunction, KernelName
-from .refinement import coverage, normalise, refine
+from .refinement import agreement, blend, coverage, normalise, refine, softening
 from .solver import Programme, Solution, solve
 
 SolverName = Literal["newton", "cvxpy"]
@@ -100,12 +100,14 @@ def fit_smil(
     `first_weights` has an array for each bag, on any scale; an instance that starts at 0 stays there.
     The costs multiply each constraint's slack. `bag_shares` is the share of each bag's weight that is known to be on
     true positives, which makes its margin `2 share - 1`; the paper assumes one instance, a share of 1 / |X|.
+    With neither of the two, refinement also uses the bags' `agreement`, and their `softening` unless C is given.
     """
     gram = make_gram(*_checked_vectors(bags, negatives, options.kernel), options.kernel, float(options.gamma))
     first = _first_weights(first_weights, gram)
     costs = [_factors("bag_costs", bag_costs, len(bags)), _factors("negative_costs", negative_costs, len(negatives))]
     shares = None if bag_shares is None else _factors("bag_shares", bag_shares, len(bags))
-    last, rounds, steps = _refined(gram, options, first, partial(_programme, gram, options, costs, shares))
+    unguided = first_weights is None and bag_shares is None
+    last, rounds, steps = _refined(gram, options, first, partial(_programme, gram, costs, shares), unguided)
     return Fit(
         gram.function(last.solution.dual, last.solution.bias),
         *([values[span] for span in gram.spans] for values in (last.scores, last.peer_scores, last.weights)),
@@ -131,13 +133,17 @@ class _Round(NamedTuple):
 
 
 def _refined(
-    gram: Gram, options: Options, first: np.ndarray, make_programme: Callable[[], tuple[Programme, float]]
+    gram: Gram,
+    options: Options,
+    first: np.ndarray,
+    make_programme: Callable[[Options], tuple[Programme, float]],
+    unguided: bool,
 ) -> tuple[_Round, int, int]:
     """The last round that was kept, the rounds of refinement in it, and the solver's steps in all."""
 
     def run(weights: np.ndarray, previous: _Round | None) -> _Round:
         gram.weigh(weights)
-        programme, C = make_programme()
+        programme, C = make_programme(options)
         solution = _solve(programme, options, None if previous is None else previous.solution.dual * (C / previous.C))
         scores = gram.positive_scores(solution.dual) + solution.bias
         peer_scores = scores - gram.instance_coefficients(solution.dual) * gram.positive_norms()
@@ -145,10 +151,17 @@ def _refined(
         return _Round(weights, programme, C, solution, scores, peer_scores, coverage(first, peer_scores, of_negatives))
 
     kept = run(first, None)
-    floor, steps, rounds = kept.coverage * (1 - options.narrowing), kept.solution.steps, 0
+    steps, rounds, agreed = kept.solution.steps, 0, np.zeros(len(first))
     temperature = options.temperature / max(1 - kept.coverage, 1e-3)  # bags with little junk have little to shed
+    if unguided and options.rounds and gram.sizes.max() > 1:
+        agreed = agreement(gram)
+        if options.C is None and (share := softening(kept.coverage)) < 1:
+            options = replace(options, strength=options.strength * share)
+            kept = run(first, kept)
+            steps += kept.solution.steps
+    floor = kept.coverage * (1 - options.narrowing)
     while rounds < options.rounds:
-        weights = refine(first, kept.peer_scores, gram.spans, temperature)
+        weights = refine(first, blend(kept.peer_scores, agreed), gram.spans, temperature)
         if np.abs(weights - kept.weights).sum() / 2 < SETTLED * max(1, (gram.sizes > 1).sum()):
             break
         candidate = run(weights, kept)
@@ -161,7 +174,7 @@ def _refined(
 
 
 def _programme(
-    gram: Gram, options: Options, costs: Sequence[np.ndarray], shares: np.ndarray | None
+    gram: Gram, costs: Sequence[np.ndarray], shares: np.ndarray | None, options: Options
 ) -> tuple[Programme, float]:
     if shares is None:
         shares = np.add.reduceat(gram.weights**2, [span.start for span in gram.spans])

@@ -107,13 +107,34 @@ def test_a_round_that_narrows_the_category_is_undone():
     for bag in bags:
         bag[10:14] = np.roll(bag[:4], 1, axis=1)  # a second, rarer kind
     options = [Options(rounds=0), Options(temperature=0.05), Options(temperature=0.05, narrowing=1)]
-    plain, guarded, unguarded = (fit_smil(bags, negatives, each) for each in options)
+    plain, guarded, unguarded = (fit_smil(bags, negatives, each, first_weights=np.ones((4, 20))) for each in options)
     assert unguarded.rounds > guarded.rounds == 0
     assert np.array_equal(guarded.function.decision(bags[0]), plain.function.decision(bags[0]))
 
 
-def test_bags_without_junk_keep_their_weights():
-    assert fit_smil(*search_results(0, 4, 20, 20, 300)).rounds == 0
+def test_bags_without_junk_keep_their_weights_and_get_a_soft_margin():
+    bags, negatives = search_results(0, 4, 20, 20, 300)
+    fit = fit_smil(bags, negatives)
+    assert (fit.rounds, fit.C) == (0, pytest.approx(10 / 20))
+    for guidance in ({"first_weights": np.ones((4, 20))}, {"bag_shares": [1 / 20] * 4}):
+        assert pytest.approx(300 / 20) == fit_smil(bags, negatives, **guidance).C
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_what_every_bag_has_outweighs_junk_that_is_as_frequent(kernel):
+    """Each of three kinds of junk has as many instances as the category, but in two of the six bags."""
+    shares = []
+    for seed in range(5):
+        bags, negatives = search_results(seed, 6, 20, 4, 300)
+        for index, bag in enumerate(bags):
+            bag[1:4] = np.roll(bag[1:4], 1 + index // 2, axis=1)
+        fits = (
+            fit_smil(bags, negatives, Options(kernel)),
+            fit_smil(bags, negatives, Options(kernel), first_weights=np.ones((6, 20))),
+        )
+        shares.append([np.mean([weights[0] / weights[1:4].mean() for weights in fit.weights]) for fit in fits])
+    with_agreement, by_scores_alone = np.mean(shares, axis=0)
+    assert with_agreement > 1.3 * by_scores_alone
 
 
 @given(seeds, st.lists(st.integers(1, 30), min_size=1, max_size=6), st.integers(1, 60), costs)
