@@ -1,16 +1,18 @@
 """Commands that measure rankings and models on labelled data."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
 import typer
 
 from ...errors import InvalidInputError, NotFoundError
+from ...service.records import Features
 from .common import HtmlOption, JsonOption, StoreOption, open_store, print_json, print_table, progress_bars, stderr
 
 if TYPE_CHECKING:
     from ...corpus.store import Store
     from ...service.reranker import Reranker
+    from ..evaluation.own_features import OwnFeatures
     from ..evaluation.report import Report
 
 app = typer.Typer()
@@ -25,6 +27,10 @@ BackgroundOption = Annotated[
     str | None,
     typer.Option(metavar="SUBFOLDER", help="The negatives. Default: BACKGROUND_Google, background or clutter."),
 ]
+NegativesOption = Annotated[
+    Path | None,
+    typer.Option(metavar="FOLDER", help="What to train against, with your own features. Default: the other keywords."),
+]
 EffortOption = Annotated[
     Literal["fast", "balanced", "thorough"], typer.Option(case_sensitive=False, help="As for `bagrank rerank`.")
 ]
@@ -36,18 +42,26 @@ def caltech(
     keywords: KeywordsArgument = None,
     background: BackgroundOption = None,
     effort: EffortOption = "balanced",
+    features: Annotated[
+        Path | None, typer.Option(metavar="FILE.npz", help="Train on the stored bags with your own features instead.")
+    ] = None,
+    negatives: NegativesOption = None,
     html: HtmlOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Test trained models: each category against the background."""
-    from ..evaluation.caltech import evaluate_caltech
+    from ..evaluation.caltech import evaluate_caltech, evaluate_own_features
     from ..evaluation.layout import CategoryFolders
 
     check_page(html)
-    folders = CategoryFolders(folder, background)
+    folders, opened = CategoryFolders(folder, background), open_store(store)
+    own = _own_features(features, negatives, folder)
     with progress_bars() as progress:
-        result, report = evaluate_caltech(new_reranker(open_store(store)), folders, keywords or (), effort, progress)
+        if own:
+            result, report = evaluate_own_features(opened, own, folders, keywords or (), progress)
+        else:
+            result, report = evaluate_caltech(new_reranker(opened), folders, keywords or (), effort, progress)
     show(result, report, as_json, html)
 
 
@@ -62,7 +76,11 @@ def poster(
     junk: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Unrelated images, to make bags with fewer true positives.")
     ] = None,
-    features: Annotated[Literal["sift", "dinov2"] | None, typer.Option(help="Only these. Default: both.")] = None,
+    features: Annotated[
+        str | None,
+        typer.Option(metavar="sift|dinov2|FILE.npz", help="Default: sift and dinov2."),
+    ] = None,
+    negatives: NegativesOption = None,
     background: BackgroundOption = None,
     html: HtmlOption = None,
     as_json: JsonOption = False,
@@ -73,9 +91,19 @@ def poster(
 
     check_page(html)
     data = gather(crawls, CategoryFolders(folder, background), keywords or (), relevant, junk)
+    shipped = [name for name in get_args(Features) if features in (name, None)]
+    own = _own_features(None if shipped else Path(features or ""), negatives, crawls, folder)
     with progress_bars() as progress:
-        result, report = run_poster(new_reranker(None), data, (features,) if features else ("sift", "dinov2"), progress)
+        result, report = run_poster(new_reranker(None), data, [own] if own else shipped, progress)
     show(result, report, as_json, html)
+
+
+def _own_features(file: Path | None, negatives: Path | None, *near: Path) -> "OwnFeatures | None":
+    from ..evaluation.own_features import OwnFeatures
+
+    if negatives and not file:
+        raise InvalidInputError("--negatives is for your own features. Name their file with --features.")
+    return OwnFeatures(file, negatives, near) if file else None
 
 
 def new_reranker(store: "Store | None") -> "Reranker":
@@ -86,11 +114,16 @@ def new_reranker(store: "Store | None") -> "Reranker":
 
 
 def check_page(html: Path | None) -> None:
+    if html:
+        check_output(html, "--html")
+
+
+def check_output(file: Path, option: str) -> None:
     """Before the minutes of work, not after them."""
-    if html and html.is_dir():
-        raise InvalidInputError(f"{html} is a folder. Give --html the name of a file.")
-    if html and not html.parent.is_dir():
-        raise NotFoundError(f"The folder {html.parent} does not exist. Make it, or give --html another place.")
+    if file.is_dir():
+        raise InvalidInputError(f"{file} is a folder. Give {option} the name of a file.")
+    if not file.parent.is_dir():
+        raise NotFoundError(f"The folder {file.parent} does not exist. Make it, or give {option} another place.")
 
 
 def show(result: object, report: "Report", as_json: bool, html: Path | None) -> None:

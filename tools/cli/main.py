@@ -18,7 +18,19 @@ from .common import DeviceOption, StoreOption, named_stores, stderr
 _FOLDERS = "BAGRANK_STORE, BAGRANK_CACHE_DIR and HF_HOME move the folders that bagrank keeps in your home."
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for name in ("demo", "crawl", "rank", "models", "serve", "datasets", "export", "store", "evaluate_lists", "detector"):
+for name in (
+    "demo",
+    "crawl",
+    "rank",
+    "models",
+    "serve",
+    "datasets",
+    "export",
+    "embed",
+    "store",
+    "evaluate_lists",
+    "detector",
+):
     app.add_typer(importlib.import_module(f".{name}", __package__).app)
 
 

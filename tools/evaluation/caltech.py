@@ -1,17 +1,21 @@
 """Stored category models on a Caltech-style test set: each category's folder against the background."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
+from ...corpus.images import prepare
 from ...corpus.lists.sources import printable
-from ...corpus.records import content_id
+from ...corpus.records import Provenance, content_id
 from ...corpus.store import Store
 from ...errors import InvalidInputError, NotFoundError
+from ...features.decode import UnreadableImageError
 from ...features.signature import DuplicateIndex
+from ...mil.estimators import SparseMIL
 from ...mil.metrics import average_precision, equal_error_rate, roc_auc
 from ...progress import Progress, silent
 from ...service.feature_sets import feature_set
@@ -19,6 +23,7 @@ from ...service.records import Effort, Failed
 from ...service.reranker import Reranker
 from ...service.scoring import category_model
 from .layout import CategoryFolders, images_in
+from .own_features import OwnFeatures
 from .report import Judged, Report, Table, curves, percent, worst_mistakes
 from .scoring import contents, scores_in_order
 
@@ -71,25 +76,49 @@ def evaluate_caltech(
         raise NotFoundError(remedy if trained else "The store has no models. Run `bagrank train` first.")
     if untrained := [keyword for keyword in pairs if store.models.current(keyword) is None]:
         raise NotFoundError(f"There is no model of {untrained[0]!r}. Import or crawl it, then run `bagrank train`.")
+    return _evaluate(lambda keyword: _StoredModel(reranker, store, keyword, effort), folders, pairs, skipped, progress)
+
+
+def evaluate_own_features(
+    store: Store,
+    features: OwnFeatures,
+    folders: CategoryFolders,
+    keywords: Sequence[str] = (),
+    progress: Progress = silent,
+) -> tuple[CaltechResult, Report]:
+    """Refined sMIL on each keyword's stored bags. The store is not changed."""
+    pairs, skipped = folders.pair(
+        keywords, [one.keyword for one in store.categories() if one.bags and not one.negative]
+    )
+    if not pairs:
+        raise NotFoundError(f"No stored keyword has a folder. Import or crawl one. {folders.hint()}")
+    return _evaluate(lambda keyword: _OwnModel(store, features, keyword), folders, pairs, skipped, progress)
+
+
+def _evaluate(
+    model_of: "Callable[[str], _Model]",
+    folders: CategoryFolders,
+    pairs: dict[str, Path],
+    skipped: list[str],
+    progress: Progress,
+) -> tuple[CaltechResult, Report]:
     background = images_in(folders.background)
     categories, rankings = {}, {}
     for keyword, folder in pairs.items():
-        model = _Model(reranker, store, keyword, effort)
-        categories[keyword], rankings[keyword] = model.measure(folder, background, progress)
+        categories[keyword], rankings[keyword] = model_of(keyword).measure(folder, background, progress)
     means = np.mean([(one.eer, one.auc, one.ap) for one in categories.values()], axis=0).tolist()
     result = CaltechResult(categories, *means, skipped=skipped)
     return result, _report(result, rankings)
 
 
-class _Model:
-    """A keyword's current model, and what it was trained on."""
+class _Model(ABC):
+    """A keyword's model, and the ids of the images that it was trained on."""
 
-    def __init__(self, reranker: Reranker, store: Store, keyword: str, effort: Effort) -> None:
-        self._reranker, self._keyword = reranker, keyword
-        self._effort: Effort = effort
-        self._label, _ = category_model.parse(store.models.load(keyword)[1], f"The model of {keyword!r}")
-        self._ids = {*self._label.ids, *(image for name in self._label.negatives_from for image in store.members(name))}
-        signatures = [image.signature for image in store.images(self._label.ids) if image and image.signature]
+    def __init__(
+        self, store: Store, keyword: str, features: str, positives: Sequence[str], negatives: Iterable[str]
+    ) -> None:
+        self._keyword, self._features, self._ids = keyword, features, {*positives, *negatives}
+        signatures = [image.signature for image in store.images(positives) if image and image.signature]
         self._looks, self._trained_looks = DuplicateIndex(), len(signatures)
         self._looks.extend(signatures)
 
@@ -113,13 +142,31 @@ class _Model:
             auc=roc_auc(relevant, scores),
             ap=average_precision(relevant, scores),
             folder=printable(folder.name),
-            features=self._label.features,
+            features=self._features,
             positives=int(relevant.sum()),
             negatives=int((~relevant).sum()),
             in_training=[printable(file) for file, one in zip(files, scored, strict=True) if one and one.seen],
             unreadable=[printable(file) for file, one in zip(files, scored, strict=True) if one is None],
         )
         return result, Judged([files[row] for row in kept], relevant, scores)
+
+    @abstractmethod
+    def _score(self, files: Sequence[Path]) -> list[_Scored | None]:
+        """None for a file that can't be read."""
+
+    def _saw(self, data: bytes, signature: bytes) -> bool:
+        """Whether training had this file, or a resized or recompressed copy of it in the keyword's bags."""
+        (original,) = self._looks.extend([signature])
+        return content_id(data) in self._ids or (original is not None and original < self._trained_looks)
+
+
+class _StoredModel(_Model):
+    def __init__(self, reranker: Reranker, store: Store, keyword: str, effort: Effort) -> None:
+        self._reranker = reranker
+        self._effort: Effort = effort
+        self._label, _ = category_model.parse(store.models.load(keyword)[1], f"The model of {keyword!r}")
+        negatives = (image for name in self._label.negatives_from for image in store.members(name))
+        super().__init__(store, keyword, self._label.features, self._label.ids, negatives)
 
     def _score(self, files: Sequence[Path]) -> list[_Scored | None]:
         reranker = self._reranker
@@ -133,10 +180,51 @@ class _Model:
             for data, item, score in zip(images, encoded, scores.tolist(), strict=True)
         ]
 
-    def _saw(self, data: bytes, signature: bytes) -> bool:
-        """Whether training had this file, or a resized or recompressed copy of it in the keyword's bags."""
-        (original,) = self._looks.extend([signature])
-        return content_id(data) in self._ids or (original is not None and original < self._trained_looks)
+
+class _OwnModel(_Model):
+    def __init__(self, store: Store, features: OwnFeatures, keyword: str) -> None:
+        self._vectors, name = features.vectors, store.category(keyword).keyword
+        pages = [bag.ids for bag in store.bags(name) if bag.ids]
+        if not pages:
+            raise NotFoundError(f"{keyword!r} has no images. Import or crawl it first.")
+        ids = list(dict.fromkeys(image for page in pages for image in page))
+        own = self._stored(store, ids)
+        if missing := [image for image in store.images(ids) if image and image.id not in own]:
+            raise NotFoundError(
+                f"{self._vectors.name} has no vector for {missing[0].provenance.source!r}, an image of {keyword!r}. "
+                "Add the files that it was imported from, or the URLs that it was crawled from."
+            )
+
+        def of_other_keywords() -> list[np.ndarray]:
+            others = {image: None for one in store.categories() for image in store.members(one.keyword)}
+            return list(self._stored(store, [image for image in others if image not in own]).values())
+
+        negatives = features.negatives(keyword, of_other_keywords)
+        bags = [np.stack([own[image] for image in page]) for page in pages]
+        self._smil = SparseMIL().fit([*bags, negatives], [1] * len(bags) + [0])
+        self._negatives = {row.tobytes() for row in negatives}
+        super().__init__(store, keyword, self._vectors.name, ids, ())
+
+    def _stored(self, store: Store, ids: Sequence[str]) -> dict[str, np.ndarray]:
+        images = (image for image in store.images(ids) if image)
+        found = {image.id: self._vectors.of_stored(image, *store.image_bytes([image.id])) for image in images}
+        return {image: vector for image, vector in found.items() if vector is not None}
+
+    def _score(self, files: Sequence[Path]) -> list[_Scored | None]:
+        vectors = self._vectors.of_files(files)
+        scores = self._smil.decision_function(np.stack(list(vectors.values()))).tolist() if vectors else []
+        scored = {
+            file: _Scored(score, vector.tobytes() in self._negatives or self._saw_file(file))
+            for (file, vector), score in zip(vectors.items(), scores, strict=True)
+        }
+        return [scored.get(file) for file in files]
+
+    def _saw_file(self, file: Path) -> bool:
+        data = file.read_bytes()
+        try:
+            return self._saw(data, prepare(data, Provenance()).record.signature)
+        except UnreadableImageError:  # the user's encoder may read formats that ours does not
+            return False
 
 
 def _report(result: CaltechResult, rankings: dict[str, Judged]) -> Report:

@@ -1,6 +1,7 @@
 """The poster's experiments: equal error rates by method and features, and by the share of true positives in a bag."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
@@ -9,11 +10,10 @@ import msgspec
 import numpy as np
 
 from ...corpus.crawl.importing import pages_of
+from ...corpus.lists.sources import image_files
 from ...errors import InvalidInputError, NotFoundError
-from ...mil.estimators import SingleInstanceSVM
-from ...mil.kernels import KernelFunction
+from ...mil.estimators import Gamma, SingleInstanceSVM, SparseMIL
 from ...mil.metrics import equal_error_rate
-from ...mil.smil import Options, fit_smil
 from ...progress import Progress, silent
 from ...service.feature_sets import feature_set
 from ...service.records import Features
@@ -21,6 +21,7 @@ from ...service.reranker import Reranker
 from ...service.scoring.meaning import Meaning
 from ...service.scoring.training import fit_model, guided_lesson
 from .layout import CategoryFolders, images_in, subfolders
+from .own_features import OwnFeatures
 from .report import Plot, Report, Table, percent
 from .scoring import vectors_of
 
@@ -55,6 +56,7 @@ class Data(NamedTuple):
     relevant: set[Path]
     junk: list[Path]
     skipped: list[str]
+    crawls: Path
 
 
 class Experiments(msgspec.Struct, frozen=True):
@@ -81,7 +83,7 @@ def gather(
         bags = [[Path(source.location) for source in page.sources] for page in pages_of([str(crawls / keyword)])]
         categories.append(Category(keyword, bags, images_in(folder)))
     true = _true_positives(relevant, categories) if relevant else set()
-    return Data(categories, images_in(folders.background), true, images_in(junk) if junk else [], skipped)
+    return Data(categories, images_in(folders.background), true, images_in(junk) if junk else [], skipped, crawls)
 
 
 def _true_positives(file: Path, categories: Sequence[Category]) -> set[Path]:
@@ -100,31 +102,43 @@ def _true_positives(file: Path, categories: Sequence[Category]) -> set[Path]:
 
 
 def run_poster(
-    reranker: Reranker, data: Data, features: Iterable[Features], progress: Progress = silent
+    reranker: Reranker, data: Data, features: Iterable[Features | OwnFeatures], progress: Progress = silent
 ) -> tuple[dict[str, Experiments], Report]:
-    """Every method gets the shipped negatives. The store is not used."""
+    """Every method gets the same negatives. The store is not used."""
     results = {}
-    for name in features:
-        laboratory = _Laboratory(reranker, data, name, progress)
+    for kind in features:
+        name = kind.vectors.name if isinstance(kind, OwnFeatures) else kind
+        laboratory = _Laboratory(reranker, data, kind, _FEATURES.get(name, name), progress)
         errors = {one.keyword: laboratory.errors(one, true_labels=bool(data.relevant)) for one in data.categories}
         results[name] = Experiments(errors, _mean(list(errors.values())), laboratory.by_true_positives())
     return results, _report(results, data)
 
 
 class _Laboratory:
-    def __init__(self, reranker: Reranker, data: Data, features: Features, progress: Progress) -> None:
-        self._data, self._progress, self._name = data, progress, _FEATURES[features]
-        self._encoders, self._svm_cost = reranker.encoders, _SVM_COSTS[features]
-        encoder, self._negatives, uses_text = feature_set(features, self._encoders)
+    _gamma: Gamma
+
+    def __init__(
+        self, reranker: Reranker, data: Data, features: Features | OwnFeatures, name: str, progress: Progress
+    ) -> None:
+        self._data, self._progress, self._name, self._encoders = data, progress, name, reranker.encoders
         training = [*(image for one in data.categories for bag in one.bags for image in bag), *data.junk]
         tests = [*(image for one in data.categories for image in one.test), *data.background]
+        if isinstance(features, OwnFeatures):
+            self._vectors, self._glances = features.vectors.of_files([*training, *tests]), {}
+            self._negatives = {one.keyword: _own_negatives(features, data, one.keyword) for one in data.categories}
+            self._gamma, self._svm_cost = "scale", None
+            return
+        encoder, negatives, uses_text = feature_set(features, self._encoders)
+        self._negatives = {one.keyword: negatives for one in data.categories}
+        self._gamma, self._svm_cost = 1.0, _SVM_COSTS[features]
         self._vectors = vectors_of(reranker, encoder, [*training, *tests], self._name, progress)
         self._glances = vectors_of(reranker, self._encoders.glance, training if uses_text else [], "Reading", progress)
 
     def errors(self, category: Category, true_labels: bool = False) -> Errors:
         """Train each method on the category's bags, and test it against the background."""
         bags = [readable for bag in category.bags if (readable := self._readable(bag))]
-        trained_on = {self._vectors[image].tobytes() for bag in bags for image in bag}
+        against = self._negatives[category.keyword]
+        trained_on = {row.tobytes() for row in (*against, *(self._vectors[image] for bag in bags for image in bag))}
         positives, negatives = (
             [image for image in self._readable(images) if self._vectors[image].tobytes() not in trained_on]
             for images in (category.test, self._data.background)
@@ -132,16 +146,17 @@ class _Laboratory:
         if not (bags and positives and negatives):
             raise InvalidInputError(f"{category.keyword!r} lacks readable training images or test images unlike them.")
         rows = [self._rows(bag) for bag in bags]
-        scorers: dict[str, Scorer] = {
-            "single_instance": self._svm(rows).decision,
-            "smil": fit_smil(rows, self._negatives, Options(rounds=0)).function.decision,
-            "refined": fit_smil(rows, self._negatives).function.decision,
+        svm = partial(SingleInstanceSVM, gamma=self._gamma, C=self._svm_cost)
+        scorers = {
+            "single_instance": _fitted(svm(), rows, against),
+            "smil": _fitted(SparseMIL(gamma=self._gamma, rounds=0), rows, against),
+            "refined": _fitted(SparseMIL(gamma=self._gamma), rows, against),
         }
         if self._glances:
             scorers["bagrank"] = self._trained(category.keyword, bags)
         if true_labels:
             true = [image for bag in bags for image in bag if image in self._data.relevant]
-            scorers["true_labels"] = self._svm([self._rows(true)]).decision
+            scorers["true_labels"] = _fitted(svm(), [self._rows(true)], against)
         test = self._rows([*positives, *negatives])
         relevant = np.arange(len(test)) < len(positives)
         return {method: equal_error_rate(relevant, score(test)) for method, score in scorers.items()}
@@ -171,9 +186,6 @@ class _Laboratory:
     def _rows(self, images: Sequence[Path]) -> np.ndarray:
         return np.stack([self._vectors[image] for image in images])
 
-    def _svm(self, bags: list[np.ndarray]) -> KernelFunction:
-        return SingleInstanceSVM(C=self._svm_cost).fit([*bags, self._negatives], [1] * len(bags) + [0]).function_
-
     def _trained(self, keyword: str, bags: list[list[Path]]) -> Scorer:
         """As `bagrank train` does it in a store with no other search."""
         images = list(dict.fromkeys(image for bag in bags for image in bag))
@@ -182,6 +194,19 @@ class _Laboratory:
         pages = [[place[image] for image in bag] for bag in bags]
         model = fit_model(guided_lesson(self._rows(images), pages, meaning, lambda rows: logits[list(rows)]))
         return lambda vectors: model.judge(vectors).scores()
+
+
+def _own_negatives(features: OwnFeatures, data: Data, keyword: str) -> np.ndarray:
+    def of_other_keywords() -> list[np.ndarray]:
+        others = (folder for folder in subfolders(data.crawls) if not folder.samefile(data.crawls / keyword))
+        files = (file for folder in others for file in image_files(folder) if file in features.vectors)
+        return list(features.vectors.of_files(files).values())
+
+    return features.negatives(keyword, of_other_keywords)
+
+
+def _fitted(estimator: SparseMIL | SingleInstanceSVM, bags: list[np.ndarray], negatives: np.ndarray) -> Scorer:
+    return estimator.fit([*bags, negatives], [1] * len(bags) + [0]).decision_function
 
 
 def _draw(rng: np.random.Generator, images: Sequence[Path], each: int) -> list[list[Path]]:
@@ -200,7 +225,7 @@ def _table(title: str, first: str, rows: Sequence[tuple[str, Errors]]) -> Table:
 def _report(results: dict[str, Experiments], data: Data) -> Report:
     tables, plots = [], []
     for features, result in results.items():
-        name, series = _FEATURES[features], result.by_true_positives
+        name, series = _FEATURES.get(features, features), result.by_true_positives
         tables.append(
             _table(f"{name}: equal error rate", "Keyword", [*result.categories.items(), ("Mean", result.mean)])
         )
