@@ -1,6 +1,5 @@
 """Exports, read back by the tools that they are named for."""
 
-import io
 import json
 import os
 import subprocess
@@ -16,14 +15,13 @@ from bagrank.corpus.images import prepare
 from bagrank.corpus.records import Provenance
 from tests.corpus import load_export
 from tests.corpus.standins import picture
+from tests.photos import PROPHOTO_RED, prophoto, saved
 
-RED = (200, 40, 30)
+RED = (220, 31, 39)
 
 
 def red(kind, size=(60, 40), mode="RGB", **options):
-    file = io.BytesIO()
-    Image.new("RGB", size, RED).convert(mode, palette=Image.Palette.ADAPTIVE).save(file, kind, **options)
-    return file.getvalue()
+    return saved(Image.new("RGB", size, RED).convert(mode, palette=Image.Palette.ADAPTIVE), kind, **options)
 
 
 def sample(data, provenance=None):
@@ -38,7 +36,8 @@ def samples():
     turned[ExifTags.Base.Orientation] = 6
     files = [red("JPEG", quality=quality) for quality in range(90, 95)]
     files += [red("PNG"), red("WEBP"), red("GIF", mode="P"), red("TIFF"), red("BMP"), red("AVIF")]
-    files += [red("JPEG", (40, 60), exif=turned), red("JPEG", mode="CMYK")]
+    files += [red("JPEG", (40, 60), exif=turned), red("JPEG", mode="CMYK"), red("HEIF"), red("JPEG")[:-2]]
+    files.append(saved(Image.new("RGB", (60, 40), PROPHOTO_RED), "JPEG", icc_profile=prophoto()))
     return list(map(sample, files))
 
 
