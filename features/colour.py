@@ -8,6 +8,8 @@ import numpy as np
 from cachetools import LRUCache, cached
 from PIL import Image, ImageCms
 
+Colour = tuple[int, int, int]
+
 WHITE = (255, 255, 255)
 GREY = (128, 128, 128)  # on which both white and black strokes show
 
@@ -33,7 +35,7 @@ def to_eight_bits(samples: np.ndarray, bits: int | None = None) -> Image.Image:
     return Image.fromarray(np.rint(values, out=values).clip(0, 255, out=values).astype(np.uint8))
 
 
-def to_srgb(image: Image.Image, profile: bytes | None, backdrop: tuple[int, int, int] | None = None) -> Image.Image:
+def to_srgb(image: Image.Image, profile: bytes | None, backdrop: Colour | None = None) -> Image.Image:
     """An 8-bit image of any mode as RGB. It may be changed in place."""
     if image.has_transparency_data:
         image = _flatten(image if image.mode in ("RGBA", "LA") else image.convert("RGBA"), backdrop)
@@ -44,7 +46,7 @@ def to_srgb(image: Image.Image, profile: bytes | None, backdrop: tuple[int, int,
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _flatten(image: Image.Image, backdrop: tuple[int, int, int] | None) -> Image.Image:
+def _flatten(image: Image.Image, backdrop: Colour | None) -> Image.Image:
     flat = Image.new("RGB", image.size, backdrop or (GREY if _vanishes_on_white(image) else WHITE))
     flat.paste(image, mask=image)
     return flat

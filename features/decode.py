@@ -12,7 +12,7 @@ from PIL import ExifTags, Image, ImageFile, JpegImagePlugin, TiffImagePlugin, Un
 
 from ..errors import InvalidInputError
 from .budget import Budget
-from .colour import to_eight_bits, to_srgb
+from .colour import Colour, to_eight_bits, to_srgb
 from .formats import CAMERA_RAW, is_html, is_supported_format, unsupported_format
 
 MAX_BYTES = 50 * 2**20
@@ -80,7 +80,7 @@ def inspect(data: bytes) -> ImageInfo:
     return _describe(_open(data))
 
 
-def decode(data: bytes, min_side: int | None = None, backdrop: tuple[int, int, int] | None = None) -> Image.Image:
+def decode(data: bytes, min_side: int | None = None, backdrop: Colour | None = None) -> Image.Image:
     """The first frame as upright sRGB. Transparency goes on `backdrop`: white, or grey for a picture drawn in white.
 
     With `min_side`, and where both sides stay that long, a JPEG is decoded at a half, a quarter or an eighth of its
@@ -172,54 +172,54 @@ def _tiff_bits(image: Image.Image) -> int | None:
     return bits[0] if bits else None
 
 
-def _load(
-    image: ImageFile.ImageFile, data: bytes, min_side: int | None, backdrop: tuple[int, int, int] | None = None
-) -> Image.Image:
+def _load(image: ImageFile.ImageFile, data: bytes, min_side: int | None, backdrop: Colour | None = None) -> Image.Image:
     is_jpeg, pixels = isinstance(image, JpegImagePlugin.JpegImageFile), image.width * image.height
     try:
         # Only a JPEG: another format's draft may be a preview.
         draft = image.draft("RGB", (min_side, min_side)) if min_side and is_jpeg else None
         coefficients = 2 * len(image.mode) * pixels if is_jpeg and image.info.get("progressive") else 0
         with _memory.claim(image.width * image.height * _bytes_a_pixel(image) + coefficients):
-            return _render(image, data, min_side, backdrop, draft[1] if draft else None)
+            flat, box = _reduced(_shown(image, data, backdrop), draft[1] if draft else None, min_side)
+            return _finished(image, flat, box)
     except Exception as error:  # Pillow's decoders raise many types on damaged data
         failure = _failed(error)
-    # Out here, since the error's traceback holds the pixels.
+    image.close()  # the failure's traceback must not keep the pixels
     if failure.reason == "truncated" and is_jpeg and (whole := _with_end_marker(data, pixels)):
         return decode(whole, min_side)
     raise failure
 
 
-def _render(
-    image: ImageFile.ImageFile,
-    data: bytes,
-    min_side: int | None,
-    backdrop: tuple[int, int, int] | None,
-    box: Box | None,
-) -> Image.Image:
-    """Use up an opened image, so that only the result's memory is left."""
-    flat = None
-    try:
-        image.load()
-        orientation, transparent = _orientation(image), image.has_transparency_data
-        flat = to_srgb(_shallow(image, data) if _is_deep(image) else image, image.info.get("icc_profile"), backdrop)
-        if min_side and flat.width * flat.height > _LARGEST_RESULT:
-            factor = min(
-                math.ceil(2 * math.sqrt(flat.width * flat.height / _LARGEST_RESULT)), min(flat.size) // min_side
-            )
-            if factor > 1:
-                flat, box = flat.reduce(factor), (0, 0, flat.width / factor, flat.height / factor)
-    finally:
-        if flat is not image:
-            image.close()
+def _shown(image: ImageFile.ImageFile, data: bytes, backdrop: Colour | None) -> Image.Image:
+    image.load()
+    transparent = image.has_transparency_data
+    flat = to_srgb(_shallow(image, data) if _is_deep(image) else image, image.info.get("icc_profile"), backdrop)
+    flat.info.pop("icc_profile", None)
+    flat.info[TRANSPARENT] = transparent
+    return flat
+
+
+def _reduced(image: Image.Image, box: Box | None, min_side: int | None) -> tuple[Image.Image, Box | None]:
+    """What callers hold is outside the budget, so it must be small."""
+    excess = image.width * image.height / _LARGEST_RESULT
+    factor = min(math.ceil(2 * math.sqrt(excess)), min(image.size) // min_side) if min_side and excess > 1 else 1
+    if factor <= 1:
+        return image, box
+    return image.reduce(factor), (0, 0, image.width / factor, image.height / factor)
+
+
+def _finished(opened: ImageFile.ImageFile, flat: Image.Image, box: Box | None) -> Image.Image:
+    """Upright, and with the opened image's memory and its codec's given back."""
+    orientation = _orientation(opened)
+    if flat is not opened:
+        opened.close()
     if orientation in _UPRIGHT:
         flat = flat.transpose(_UPRIGHT[orientation])
         box = box and _upright_box(box, orientation, flat.size)
-        image.close()
-    elif flat is image and image.format in _BYTES_A_PIXEL:
-        flat = image.copy()  # the opened image holds its codec's buffers
-    flat.info.pop("icc_profile", None)
-    flat.info |= {_EXACT_BOX: box and (flat.size, box), TRANSPARENT: transparent}
+    elif flat is opened and opened.format in _BYTES_A_PIXEL:
+        flat = opened.copy()
+    if flat is not opened:
+        opened.close()
+    flat.info[_EXACT_BOX] = box and (flat.size, box)
     return flat
 
 
