@@ -23,8 +23,10 @@ _BLACK = (0, 0, 0)
 def same_picture(first: bytes | Image.Image, second: bytes | Image.Image) -> bool:
     """Whether two files, or images from `decode`, show the same in every detail that the smaller one can hold.
 
-    Crops, mirror images and files that can't be read are never the same.
+    A crop or a mirror image is another picture. A file that can't be read is the same only as its own bytes.
     """
+    if isinstance(first, bytes) and first == second:
+        return True
     from .comparison import look_the_same  # OpenCV is slow to import, and most lists propose no pair
 
     try:
