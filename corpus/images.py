@@ -1,16 +1,12 @@
 """From a file's bytes to what the store takes: checked, hashed, and shrunk only if it is too large."""
 
-import io
 import zlib
 
-from PIL import Image
-
-from ..features.decode import ImageInfo, exact_box, inspect_and_decode
+from ..features.decode import ImageInfo, inspect_and_decode
+from ..features.shrinking import shrink
 from ..features.signature import SIGNATURE_SIDE, signature
 from .records import NewImage, Provenance, StoredImage, content_id
 from .settings import MAX_SIDE
-
-SHRUNK_QUALITY = 90
 
 
 def prepare(data: bytes, provenance: Provenance, max_side: int = MAX_SIDE) -> NewImage:
@@ -26,9 +22,7 @@ def prepare(data: bytes, provenance: Provenance, max_side: int = MAX_SIDE) -> Ne
     info, image = inspect_and_decode(data, needed_side)
     kind, stored, (width, height) = info.format, data, stored_size(info)
     if max(info.width, info.height) > max_side:
-        image, file = image.resize((width, height), Image.Resampling.BICUBIC, exact_box(image)), io.BytesIO()
-        image.save(file, "JPEG", quality=SHRUNK_QUALITY)
-        kind, stored = "JPEG", file.getvalue()
+        kind, (image, stored) = "JPEG", shrink(image, (width, height), (info.width, info.height))
     shrunk, original = stored is not data, (info.width, info.height, len(data))
     record = StoredImage(
         content_id(data), kind, width, height, zlib.crc32(stored), provenance, shrunk, signature(image), original

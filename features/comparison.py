@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from .decode import exact_box
+from .shrinking import size_before_shrinking
 
 _BLUR = 0.7  # pixels
 _COLOUR_BLUR = 2.5  # codecs halve the resolution of colour
@@ -23,7 +24,7 @@ _DETAILED = 32  # grey levels of contrast
 # Shares of the contrast.
 _ALWAYS_NOISE = 0.04
 _TIMES_THE_USUAL = 5
-_NEVER_NOISE = 0.15
+_NEVER_NOISE = 0.18
 _NEVER_COLOUR_NOISE = 0.12
 _MAY_BE_ALIASING = 0.008
 
@@ -63,6 +64,9 @@ def _shrunk(image: Image.Image, size: tuple[int, int]) -> Iterator[Image.Image]:
     box = exact_box(image)
     yield image.resize(size, Image.Resampling.BICUBIC, box)
     if image.size != size:
+        former = size_before_shrinking(image)
+        if former and former[0] * former[1] <= 4 * image.width * image.height:
+            image, box = image.resize(former, Image.Resampling.LANCZOS, box), None  # aliasing follows that grid
         yield image.resize(size, Image.Resampling.BOX, box)
         yield image.resize(size, Image.Resampling.NEAREST, box)
         for method in (cv2.INTER_LINEAR, cv2.INTER_NEAREST):

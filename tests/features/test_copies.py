@@ -62,3 +62,9 @@ def test_only_proposed_pairs_are_read_and_few_for_each_image():
     assert find_copies(signatures, lambda position: reads.append(position) or files[position]) == [None] * 21 + [4]
     assert 0 not in reads and len(reads) <= 21 * (1 + MOST_COMPARISONS)
     assert find_copies(signatures, lambda position: None) == [None] * 22
+
+
+def test_a_thumbnail_belongs_to_its_own_page_although_that_was_shrunk():
+    pages = [text_pages(Random(seed))[0] for seed in (3, 4, 5)]
+    thumbnails = [saved(pages[1].resize(size, Image.Resampling.BOX)) for size in ((116, 150), (553, 716))]
+    assert firsts([*map(saved, pages), *thumbnails])[1] == [None, None, None, 1, 1]

@@ -53,7 +53,7 @@ def measure(name: str, family: Iterator[Twins], kind: str, random: Random) -> li
 def main(
     data: Annotated[Path, typer.Option(help="The evaluation data.")],
     count: Annotated[int, typer.Option(min=1, help="Pictures of each kind.")] = 100,
-    seed: int = 0,
+    seed: int = 10,
 ) -> None:
     random, lists = Random(seed), read_lists(data / "pages.json")
     suites = {"Products": ["shop", "variety"], "Other photos": ["scene"]}
