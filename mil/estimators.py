@@ -128,7 +128,9 @@ class _BagClassifier(ClassifierMixin, BaseEstimator):
             parameters["kernel"] = KernelTable(instances)
             instances = np.arange(len(instances), dtype=np.float64)[:, None]
         scaled = parameters["gamma"] == "scale"
-        options = follow_scale(Options(**parameters | ({"gamma": 1.0} if scaled else {})), instances, scaled)
+        if scaled:
+            del parameters["gamma"]
+        options = follow_scale(Options(**parameters), instances, choose_gamma=scaled)
         self.gamma_ = options.gamma
         return instances, options
 

@@ -15,8 +15,12 @@ os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 
 try:
     import ray
+    from ray.exceptions import RayActorError, RayError
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 except ModuleNotFoundError as error:
     raise BagrankError("--ray needs an extra. Install bagrank with the extra `ray`.") from error
+
+__all__ = ["NodeAffinitySchedulingStrategy", "RayActorError", "RayError", "connected", "private_cluster", "ray"]
 
 
 def _nothing(*_: object, **__: object) -> None:

@@ -14,11 +14,10 @@ from ...corpus.lists.sources import Source
 from ...corpus.records import NewImage
 from ...corpus.settings import IngestSettings
 from ...errors import BagrankError
-from .connection import connected, ray
+from .connection import NodeAffinitySchedulingStrategy, RayActorError, RayError, connected, ray
 
 __all__ = ["TRIES", "RayError", "RayWorkers", "connected", "explained", "ray"]
 
-RayError = ray.exceptions.RayError
 TRIES = 3
 _UNLIMITED = 1_000_000  # calls that wait for a turn must never keep out the call that ends one
 
@@ -92,8 +91,7 @@ class RayWorkers:
         self.keeps_bytes = settings.keep == "images"
         self._settings = settings
         self._make_encode = make_encode
-        node = ray.get_runtime_context().get_node_id()
-        here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=True)
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
         self._shared = _spawn(_SharedLimits, num_cpus=0, scheduling_strategy=here, max_restarts=-1, max_task_retries=-1)
         self._numbers = count()
         self._ready: dict[int, Any] = {}
@@ -110,7 +108,7 @@ class RayWorkers:
             self._load[number] += 1
             try:
                 return await self._ready[number].get.remote(source, data)
-            except ray.exceptions.RayActorError:
+            except RayActorError:
                 self._replace(number)
             except RayError as error:
                 raise explained(error) from error

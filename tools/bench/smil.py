@@ -15,7 +15,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.svm import SVC
 
 from ...mil.refinement import coverage, refine
-from ...mil.smil import DEFAULTS, Options, fit_smil
+from ...mil.smil import DEFAULTS, Fit, Options, fit_smil
 from ..cli.common import print_table
 
 
@@ -30,6 +30,11 @@ def make_problem(n_bags: int, size: int, n_negatives: int) -> tuple[list[np.ndar
         return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
     return [draw(size, size * 3 // 10) for _ in range(n_bags)], draw(n_negatives, 0)
+
+
+def fit_weighted(bags: list[np.ndarray], negatives: np.ndarray, options: Options) -> Fit:
+    """With first weights, so that refinement follows the scores alone, as `libsvm_rounds` does."""
+    return fit_smil(bags, negatives, options, first_weights=[np.ones(len(bag)) for bag in bags])
 
 
 def libsvm_rounds(bags: list[np.ndarray], negatives: np.ndarray, options: Options) -> np.ndarray:
@@ -83,9 +88,9 @@ def against_peers() -> None:
     rows = []
     sharp = Options(temperature=0.25, narrowing=1)  # the defaults settle before their last round on these vectors
     for options in (DEFAULTS, sharp, replace(sharp, kernel="linear")):
-        fit = fit_smil(bags, negatives, options)
+        fit = fit_weighted(bags, negatives, options)
         same_rounds = replace(options, rounds=fit.rounds)
-        ours = seconds(partial(fit_smil, bags, negatives, options), 7)
+        ours = seconds(partial(fit_weighted, bags, negatives, options), 7)
         libsvm = seconds(partial(libsvm_rounds, bags, negatives, same_rounds), 5)
         agreement = np.corrcoef(np.concatenate(fit.scores), libsvm_rounds(bags, negatives, same_rounds))[0, 1]
         peers = (f"{peer:.3f} s ({peer / ours:.1f}x)" for peer in (libsvm, as_written[options.kernel]))
@@ -100,10 +105,10 @@ def growth(shapes: list[tuple[int, int, int]], repeats: int, title: str) -> None
         bags, negatives = make_problem(*shape)
         for options in (DEFAULTS, replace(DEFAULTS, kernel="linear")):
             tracemalloc.start()
-            fit = fit_smil(bags, negatives, options)
+            fit = fit_weighted(bags, negatives, options)
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
-            taken = seconds(partial(fit_smil, bags, negatives, options), repeats)
+            taken = seconds(partial(fit_weighted, bags, negatives, options), repeats)
             rows.append((*shape, options.kernel, f"{taken * 1000:.1f}", f"{peak / 1e6:.0f}", fit.converged))
     print_table(("Bags", "Size", "Negatives", "Kernel", "ms", "MB beyond the data", "Converged"), rows, title)
 

@@ -14,6 +14,7 @@ from ...corpus.records import StoredImage, content_id
 from ...errors import InvalidInputError, NotFoundError
 from ...features.decode import UnreadableImageError, decode
 
+_is_file = os.path.isfile  # Path.is_file raises on a name that is too long
 _FORM = "Write it as `bagrank embed` does: numpy.savez(FILE, files=[path as str, ...], vectors=one row a file)."
 
 
@@ -37,7 +38,7 @@ class VectorFile:
         self._by_name = dict(zip(names, vectors, strict=True))
         starts = [Path.cwd(), path.parent, *(up for folder in near for up in (folder, *folder.absolute().parents))]
         relative = [name.replace("\\", "/") for name in names]
-        start = max(dict.fromkeys(starts), key=lambda start: sum(os.path.isfile(start / name) for name in relative))  # noqa: PTH113 (Path raises on a name that is too long)
+        start = max(dict.fromkeys(starts), key=lambda start: sum(_is_file(start / name) for name in relative))
         self._by_file = {os.path.realpath(start / name): row for name, row in zip(relative, vectors, strict=True)}
 
     def __contains__(self, file: Path) -> bool:
@@ -62,7 +63,7 @@ class VectorFile:
 
     @cached_property
     def _by_content(self) -> dict[object, np.ndarray]:
-        files = ((Path(file), row) for file, row in self._by_file.items() if os.path.isfile(file))  # noqa: PTH113
+        files = ((Path(file), row) for file, row in self._by_file.items() if _is_file(file))
         return {content_id(file.read_bytes()): row for file, row in files}
 
 
@@ -70,7 +71,7 @@ def _read(path: Path) -> tuple[list[str], np.ndarray]:
     if not path.is_file():
         raise NotFoundError(f"{printable(path)} is not a file. Give sift, dinov2 or a file of vectors. {_FORM}")
     try:
-        with np.lib.npyio.NpzFile(path) as archive:  # which refuses pickles
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:  # which refuses pickles
             files, vectors = np.asarray(archive["files"]), np.asarray(archive["vectors"])
     except (KeyError, ValueError, EOFError, OSError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise InvalidInputError(f"Can't read {printable(path)}: {error}. {_FORM}") from error
