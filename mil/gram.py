@@ -71,6 +71,10 @@ class Gram(ABC):
         """`φ(x)·φ(y)` for each instance x of the bags, and those in `columns` as y."""
 
     @abstractmethod
+    def negative_products(self, columns: slice) -> np.ndarray:
+        """The same, with the negatives in `columns` as y."""
+
+    @abstractmethod
     def function(self, dual: np.ndarray, bias: float) -> KernelFunction:
         """The function that scores new instances."""
 
@@ -115,6 +119,9 @@ class DenseGram(Gram):
 
     def positive_products(self, columns: slice) -> np.ndarray:
         return self.among_positives[:, columns]
+
+    def negative_products(self, columns: slice) -> np.ndarray:
+        return self.across[:, columns]
 
     def function(self, dual: np.ndarray, bias: float) -> KernelFunction:
         coefficients = np.concatenate([self.instance_coefficients(dual), dual[self.n_bags :]])
@@ -187,6 +194,9 @@ class FactoredGram(Gram):
 
     def positive_products(self, columns: slice) -> np.ndarray:
         return self.of_positives @ self.of_positives[columns].T
+
+    def negative_products(self, columns: slice) -> np.ndarray:
+        return self.of_positives @ self.factor[self.n_bags :][columns].T
 
     def function(self, dual: np.ndarray, bias: float) -> KernelFunction:
         normal = _combine(dual, self.factor)

@@ -1,5 +1,6 @@
 """New weights for the instances of each bag, from their scores, and the measure that says when to stop."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,7 +8,9 @@ import numpy as np
 from .gram import Gram
 
 WITNESS_BAGS, WITNESS_SIZE = 8, 256
-"""Agreement is measured against this many bags at most, and this many instances of each."""
+"""Agreement is measured against this many bags at most, and this many instances of each and of the negatives."""
+CAUTION = 1.5
+"""With no first weights to hold them, rounds run at this multiple of the temperature."""
 RICH = 0.4
 """With more coverage than this, bags hold far more than the one true positive that the programme assumes."""
 SOFTEST = 1 / 30
@@ -48,25 +51,31 @@ def coverage(first: np.ndarray, scores: np.ndarray, negative_scores: np.ndarray)
 
 
 def agreement(gram: Gram) -> np.ndarray:
-    """For each instance, minus the squared distance within which every other bag has an instance.
+    """For each instance, how much nearer every other bag comes to it than as many negatives would.
 
     The category is in every bag, and a kind of junk only in some. Scores alone can't tell them apart while both are
-    about as frequent.
+    about as frequent. Nearness is minus the squared distance, less the instance's own norm, which cancels.
     """
     norms = gram.positive_norms()
-    worst = np.zeros(len(norms))
-    for span in gram.spans[:: -(-gram.n_bags // WITNESS_BAGS)]:
-        columns = slice(span.start, min(span.stop, span.start + WITNESS_SIZE))
-        nearest = (2 * gram.positive_products(columns) - norms[columns]).max(axis=1) - norms
-        nearest[span] = 0
-        worst = np.minimum(worst, nearest)
+    if gram.n_bags == 1:
+        return np.zeros(len(norms))
+    sample = slice(None, None, math.ceil(len(gram.negatives) / WITNESS_SIZE))
+    to_negatives = np.sort(2 * gram.negative_products(sample) - gram.diagonal()[gram.n_bags :][sample], axis=1)
+    worst = np.full(len(norms), np.inf)
+    for span in gram.spans[:: math.ceil(gram.n_bags / WITNESS_BAGS)]:
+        size = min(span.stop - span.start, WITNESS_SIZE)
+        columns = slice(span.start, span.start + size)
+        by_chance = to_negatives[:, to_negatives.shape[1] * size // (size + 1)]
+        lead = (2 * gram.positive_products(columns) - norms[columns]).max(axis=1) - by_chance
+        lead[span] = np.inf
+        worst = np.minimum(worst, lead)
     return worst
 
 
-def blend(scores: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """Their sum, with `other` brought to the spread of `scores`."""
-    spread = other.std()
-    return scores + other * (scores.std() / spread) if spread > 1e-6 * np.abs(other).max() else scores
+def blend(scores: np.ndarray, agreed: np.ndarray) -> np.ndarray:
+    """Their sum, with the agreement at twice the spread of the scores."""
+    spread = agreed.std()
+    return scores + agreed * (2 * scores.std() / spread) if spread > 1e-6 * np.abs(agreed).max() else scores
 
 
 def softening(coverage: float) -> float:

@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 from ..errors import InvalidInputError
 from .gram import Gram, make_gram
 from .kernels import Kernel, KernelFunction, KernelName
-from .refinement import agreement, blend, coverage, normalise, refine, softening
+from .refinement import CAUTION, agreement, blend, coverage, normalise, refine, softening
 from .solver import Programme, Solution, solve
 
 SolverName = Literal["newton", "cvxpy"]
@@ -154,7 +154,7 @@ def _refined(
     steps, rounds, agreed = kept.solution.steps, 0, np.zeros(len(first))
     temperature = options.temperature / max(1 - kept.coverage, 1e-3)  # bags with little junk have little to shed
     if unguided and options.rounds and gram.sizes.max() > 1:
-        agreed = agreement(gram)
+        agreed, temperature = agreement(gram), CAUTION * temperature
         if options.C is None and (share := softening(kept.coverage)) < 1:
             options = replace(options, strength=options.strength * share)
             kept = run(first, kept)

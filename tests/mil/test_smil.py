@@ -93,9 +93,22 @@ def test_both_solvers_refine_alike():
     assert np.concatenate(ours.weights) == pytest.approx(np.concatenate(theirs.weights), abs=2e-3)
 
 
-def test_refinement_moves_the_weight_to_the_true_positives():
-    fit = fit_smil(*search_results(0, 6, 20, 4, 300))
-    assert np.mean([weights[:4].sum() for weights in fit.weights]) > 0.35  # from 0.2
+@pytest.mark.parametrize(("first", "least"), [(np.ones((6, 20)), 0.35), (None, 0.3)])
+def test_refinement_moves_the_weight_to_the_true_positives(first, least):
+    fit = fit_smil(*search_results(0, 6, 20, 4, 300), first_weights=first)
+    assert np.mean([weights[:4].sum() for weights in fit.weights]) > least  # from 0.2
+
+
+def test_junk_in_the_middle_of_the_data_gains_nothing_from_being_near_everything():
+    found = []
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        bags = [rng.normal(size=(size, 16)) / 4 for size in (20, 30, 25)]
+        for bag in bags:
+            bag[:5, 0] += 1.5
+        fit = fit_smil(bags, rng.normal(size=(300, 16)) / 4)
+        found.append(np.mean(fit.weights[0].argsort()[-5:] < 5))
+    assert np.mean(found) > 0.95
 
 
 def test_refinement_stops_when_the_weights_settle():

@@ -45,7 +45,7 @@ def libsvm_rounds(bags: list[np.ndarray], negatives: np.ndarray, options: Option
     n_bags, size = len(bags), len(bags[0])
     split, spans = n_bags * size, [slice(start, start + size) for start in range(0, n_bags * size, size)]
     everything = np.concatenate([*bags, negatives])
-    similarities = pairwise_kernels(everything, metric=options.kernel, filter_params=True, gamma=options.gamma)
+    similarities = pairwise_kernels(everything, metric=str(options.kernel), filter_params=True, gamma=options.gamma)
     gram = similarities[split - n_bags :, split - n_bags :].astype(np.float64)
     positive = np.arange(len(gram)) < n_bags
     costs = np.where(positive, 1 / n_bags, 1 / len(negatives))
@@ -93,7 +93,7 @@ def against_peers() -> None:
         ours = seconds(partial(fit_weighted, bags, negatives, options), 7)
         libsvm = seconds(partial(libsvm_rounds, bags, negatives, same_rounds), 5)
         agreement = np.corrcoef(np.concatenate(fit.scores), libsvm_rounds(bags, negatives, same_rounds))[0, 1]
-        peers = (f"{peer:.3f} s ({peer / ours:.1f}x)" for peer in (libsvm, as_written[options.kernel]))
+        peers = (f"{peer:.3f} s ({peer / ours:.1f}x)" for peer in (libsvm, as_written[str(options.kernel)]))
         rows.append((options.kernel, fit.rounds, f"{ours:.3f} s", *peers, f"{agreement:.4f}"))
     columns = ("Kernel", "Rounds", "Ours", "libsvm, same rounds", "cvxpy, one solve", "Correlation with libsvm")
     print_table(columns, rows, "20 bags of 50 and 2,000 negatives")
