@@ -92,3 +92,9 @@ SIGLIP2 = Checkpoint(
         TOKENIZER: "cb9140fae3ac5122c972d37adf83e1248471a38147ad76f8215c8872c6fd8322",
     },
 )
+SIGLIP2_LARGE = Checkpoint(
+    "google/siglip2-large-patch16-256",
+    "787800c8990e6f058423089178e718139608408c",
+    {WEIGHTS: "fa34f822f016dbb167d8d0e3a8af99b5e199aa28573360d4295252b9ec418e2a"},
+)
+"""It has the same tokenizer."""

@@ -11,10 +11,10 @@ from safetensors import safe_open
 
 from . import weights
 from .cache import cached_file
-from .checkpoints import SIGLIP2, WEIGHTS
+from .checkpoints import WEIGHTS, Checkpoint
 from .graph import GraphBuilder
-from .recipes import SMALL, STOCK, Recipe, positions, to_patches
-from .runtime import compile_graph, load_graph, ov
+from .recipes import PREPROCESSING, SMALL, Recipe, positions, to_patches
+from .runtime import CompiledGraph, compile_graph, load_graph, ov
 from .settings import EncoderSettings
 from .tokenizer import Tokenizer
 from .weights import Floats, Tower
@@ -29,10 +29,10 @@ class CpuBackend:
     def image_vectors(self, recipe: Recipe) -> PixelFunction:
         def build() -> ov.Model:
             tower = recipe.tower(self._settings.model_dir)
-            return _builder(recipe, tower).image_vectors(recipe.positions(tower))
+            return _builder(recipe, tower).image_vectors(recipe.positions(tower), recipe.masks)
 
         run = load_graph(recipe.fingerprint, build, self._settings)
-        return lambda pixels: run(to_patches(pixels, recipe.patch))[0][:, 0]
+        return lambda pixels: _in_batches(run, to_patches(pixels, recipe.patch)).reshape(-1, *recipe.shape)
 
     def image_tokens(self) -> PixelFunction:
         recipe = SMALL
@@ -44,20 +44,20 @@ class CpuBackend:
         def grid(height: int, width: int) -> Floats:
             return positions(table, height // recipe.patch, width // recipe.patch, recipe.trained_grid)[None]
 
-        return lambda pixels: run(to_patches(pixels, recipe.patch), grid(*pixels.shape[1:3]))[0]
+        return lambda pixels: _in_batches(run, to_patches(pixels, recipe.patch), grid(*pixels.shape[1:3]))
 
-    def text_vector(self) -> Callable[[str], Floats]:
+    def text_vector(self, checkpoint: Checkpoint) -> Callable[[str], Floats]:
         model_dir = self._settings.model_dir
 
         def build() -> ov.Model:
-            return GraphBuilder(weights.siglip_text(SIGLIP2.verified_path(WEIGHTS, model_dir))).text_vectors()
+            return GraphBuilder(weights.siglip_text(checkpoint.verified_path(WEIGHTS, model_dir))).text_vectors()
 
-        run = load_graph(f"{STOCK.fingerprint}-text", build, self._settings)
+        run = load_graph(f"text-{checkpoint.digests[WEIGHTS][:10]}-{PREPROCESSING}", build, self._settings)
         tokenize = Tokenizer(self._settings)
-        path = SIGLIP2.path(WEIGHTS, model_dir)
+        path = checkpoint.path(WEIGHTS, model_dir)
 
         def verify(note: Path) -> None:
-            note.write_bytes(bytes(SIGLIP2.verified_path(WEIGHTS, model_dir)))
+            note.write_bytes(bytes(checkpoint.verified_path(WEIGHTS, model_dir)))
 
         status = path.stat()  # the token table is read from this file, so it is checked whenever it has changed
         cached_file(self._settings.cache / f"verified-{status.st_size}-{status.st_mtime_ns}.txt", verify)
@@ -73,8 +73,14 @@ class CpuBackend:
         return encode
 
 
+def _in_batches(run: CompiledGraph, patches: NDArray[np.uint8], *shared: Floats) -> Floats:
+    if run.model.input(0).partial_shape[0].is_dynamic:
+        return run(patches, *shared)[0]
+    return np.concatenate([run(image[None], *shared)[0] for image in patches])
+
+
 def _builder(recipe: Recipe, tower: Tower) -> GraphBuilder:
-    """One that quantises, unless this processor gets that wrong: without VNNI, 8-bit sums can overflow."""
+    """One that quantises, unless this processor gets that wrong, as it would if 8-bit sums overflowed."""
     if recipe.float_layers is None:
         return GraphBuilder(tower)
     picture = Image.effect_mandelbrot((256, 256), (-2, -1.5, 1, 1.5), 30).convert("RGB")

@@ -12,7 +12,8 @@ from PIL import Image
 
 from ..errors import InvalidInputError
 from ..settings import load
-from .recipes import GLANCE, SMALL, STOCK, Recipe
+from .checkpoints import Checkpoint
+from .recipes import BASE, LARGE, SMALL, STOCK, Recipe
 from .settings import EncoderSettings
 from .weights import Floats
 
@@ -26,7 +27,7 @@ class Backend(Protocol):
 
     def image_tokens(self) -> Callable[[NDArray[np.uint8]], Floats]: ...
 
-    def text_vector(self) -> Callable[[str], Floats]: ...
+    def text_vector(self, checkpoint: Checkpoint) -> Callable[[str], Floats]: ...
 
 
 class ImageEncoder(Protocol):
@@ -96,6 +97,40 @@ class SmallEncoder(NeuralEncoder):
         return tokens[:, 0], tokens[:, 1:].reshape(count, height // SMALL.patch, width // SMALL.patch, -1)
 
 
+class ImageTextEncoder(NeuralEncoder):
+    """A SigLIP 2 model: images, and sentences in the same space."""
+
+    def __init__(self, recipe: Recipe, backend: Callable[[], Backend]) -> None:
+        super().__init__(recipe, backend)
+        vector = _once(lambda: backend().text_vector(recipe.checkpoint))
+        self.texts = LRUCache[str, Floats](4096)
+        remember = cached(self.texts, key=str, condition=threading.Condition())  # also waits for a call under way
+        self._text = remember(lambda sentence: _unit(vector()(sentence)))
+
+    def text(self, sentence: str) -> Floats:
+        return self._text(sentence)
+
+    def encode_pixels(self, pixels: Sequence[NDArray[np.uint8]]) -> Floats:
+        """(images, regions, dimensions), in half precision, since caches and stores hold many of them."""
+        return super().encode_pixels(pixels).astype(np.float16)
+
+
+def blank(encoder: ImageEncoder, count: int) -> Floats:
+    """Room for the vectors of this many images, as NaN."""
+    if isinstance(encoder, ImageTextEncoder):
+        return np.full((count, *encoder.recipe.shape), np.nan, np.float16)
+    return np.full((count, encoder.dimensions), np.nan, np.float32)
+
+
+def pack(vector: Floats) -> Floats:
+    """An image's vectors as the store's one row of 32-bit words. Half-precision numbers go two to a word."""
+    return vector.ravel().view(np.float32) if vector.dtype == np.float16 else vector
+
+
+def unpack(row: Floats, encoder: ImageEncoder) -> Floats:
+    return row.view(np.float16).reshape(encoder.recipe.shape) if isinstance(encoder, ImageTextEncoder) else row
+
+
 class Encoders:
     """All the encoders of one process. Every method is thread-safe, and uses one core a call."""
 
@@ -103,16 +138,15 @@ class Encoders:
         self.settings = settings or load(EncoderSettings)
         opened = _once(lambda: backend or self._open_backend())
         self.small = SmallEncoder(opened)
-        self.glance = NeuralEncoder(GLANCE, opened)
+        self.base = ImageTextEncoder(BASE, opened)
+        self.large = ImageTextEncoder(LARGE, opened)
         self.stock = NeuralEncoder(STOCK, opened)
-        text_vector = _once(lambda: opened().text_vector())
-        self._texts = LRUCache[str, Floats](1024)
-        remember = cached(self._texts, key=str, condition=threading.Condition())  # also waits for a call under way
-        self.text: Callable[[str], Floats] = remember(lambda sentence: _unit(text_vector()(sentence)))
-        """A sentence's vector, in the space of `glance` and `stock`."""
+        self.text = self.base.text
+        """A sentence's vector, in the space of `base` and `stock`."""
 
     def clear_cache(self) -> None:
-        self._texts.clear()
+        self.base.texts.clear()
+        self.large.texts.clear()
 
     def _open_backend(self) -> Backend:
         if self.settings.device == "cpu":

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .runtime import op, ov
+from .runtime import has_vnni, op, ov
 from .weights import HEAD_WIDTH, Block, Floats, Linear, Norm, Tower
 
 Node = Any
@@ -50,15 +50,17 @@ class GraphBuilder:
         self._ranges = dict(ranges or {})
         self._width = len(tower.final.scale)
         self._rotation = _spreading_rotation(self._width)
+        self.batch = 1 if ranges and not has_vnni() else -1
+        """The images that the graph takes at once, or -1 for any number."""
         self.taps: dict[str, tuple[Node, Floats]] = {}
 
-    def image_vectors(self, positions: Floats) -> ov.Model:
-        """From (batch, patches, pixel values) to (batch, 1, width)."""
+    def image_vectors(self, positions: Floats, masks: np.ndarray | None = None) -> ov.Model:
+        """From (batch, patches, pixel values) to (batch, regions, width). `masks` has each region's patches."""
         patches = self._patch_input(len(positions))
         tokens = self._embed(patches, _floats(positions[None] @ self._rotation.T))
         pool = self._tower.pool
         tokens = self._encode(tokens, first_only=pool is None)
-        return _model([self._finish(tokens) if pool is None else self._pool(tokens, pool)], [patches])
+        return _model([self._finish(tokens) if pool is None else self._pool(tokens, pool, masks)], [patches])
 
     def image_tokens(self) -> ov.Model:
         """From any number of patches, and their positions as (1, patches, width), to every token."""
@@ -75,7 +77,7 @@ class GraphBuilder:
 
     def _patch_input(self, count: int) -> Node:
         assert self._tower.patches is not None
-        return op.parameter([-1, count, self._tower.patches.weight.shape[1]], np.uint8)
+        return op.parameter([self.batch, count, self._tower.patches.weight.shape[1]], np.uint8)
 
     def _embed(self, patches: Node, positions: Node) -> Node:
         assert self._tower.patches is not None
@@ -118,19 +120,26 @@ class GraphBuilder:
         identity = Linear(np.eye(self._width, dtype=np.float32), np.zeros(self._width, np.float32))
         return self._linear(standardised, self._reading(identity.after(self._tower.final)))
 
-    def _pool(self, standardised: Node, pool: Block) -> Node:
+    def _pool(self, standardised: Node, pool: Block, masks: np.ndarray | None) -> Node:
         qkv = self._scaled(pool.qkv)
         projected = self._linear(standardised, self._reading(qkv.rows(self._width)), "pool.qkv")
         split = op.split(projected, op.constant(2), 2)
-        attended = self._attend(self._repeated(qkv.bias[: self._width], like=standardised), *split.outputs())
+        keys, values = split.outputs()
+        probe = self._repeated(qkv.bias[: self._width], like=standardised)
+        attended = self._attend(probe, keys, values, masks)
         return self._feed_forward(self._linear(attended, pool.out), pool.up, pool.down, "pool")
 
-    def _attend(self, queries: Node, keys: Node, values: Node) -> Node:
+    def _attend(self, queries: Node, keys: Node, values: Node, masks: np.ndarray | None = None) -> Node:
+        """With `masks`, the one query attends to each region in turn."""
+
         def by_head(tokens: Node) -> Node:
             heads = op.reshape(tokens, _ints(0, 0, self._width // HEAD_WIDTH, HEAD_WIDTH), True)
             return op.transpose(heads, _ints(0, 2, 1, 3))
 
-        attention = op.softmax(op.matmul(by_head(queries), by_head(keys), False, True), 3)
+        logits = op.matmul(by_head(queries), by_head(keys), False, True)
+        if masks is not None:
+            logits = op.add(logits, _floats(np.where(masks, 0, -1e4)[None, None]))
+        attention = op.softmax(logits, 3)
         mixed = op.transpose(op.matmul(attention, by_head(values), False, False), _ints(0, 2, 1, 3))
         return op.reshape(mixed, _ints(0, 0, self._width), True)
 
@@ -163,8 +172,26 @@ def _linear_in_8_bits(inputs: Node, layer: Linear, low: Floats, high: Floats) ->
     levels = op.fake_quantize(inputs, *bounds, 256)
     step = (high - low) / 255
     per_level = layer.weight * step
-    scales = np.abs(per_level).max(axis=1, keepdims=True).clip(min=1e-20) / 127
+    scales = _largest_sum(per_level).clip(min=1e-20) / 127
     integers = np.round(per_level / scales)
     bias = layer.bias + (integers * scales * (low / step)).sum(axis=1)
-    weight = op.multiply(op.convert(op.constant(integers.astype(np.int8)), "f32"), _floats(scales))
-    return op.add(op.matmul(levels, weight, False, True), _floats(bias[None, None]))
+
+    def weight(*shape: int) -> Node:
+        constant = op.constant(integers.astype(np.int8).reshape(integers.shape + shape))
+        return op.multiply(op.convert(constant, "f32"), _floats(scales.reshape(scales.shape + shape)))
+
+    if has_vnni():
+        return op.add(op.matmul(levels, weight(), False, True), _floats(bias[None, None]))
+    # Without VNNI, OpenVINO's 8-bit matrix product is no faster than float, but its 1 x 1 convolution is twice as fast.
+    column = op.transpose(op.reshape(levels, _ints(0, 0, 1, per_level.shape[1]), True), _ints(0, 3, 1, 2))
+    product = op.convolution(column, weight(1, 1), [1, 1], [0, 0], [0, 0], [1, 1])
+    rows = op.transpose(op.add(product, _floats(bias[None, :, None, None])), _ints(0, 2, 3, 1))
+    return op.reshape(rows, _ints(0, 0, len(bias)), True)
+
+
+def _largest_sum(weights: Floats) -> Floats:
+    """What must fit in 8 bits, for each row. Without VNNI, two neighbouring products are first added in 16 bits."""
+    largest = np.abs(weights).max(axis=1, keepdims=True)
+    if has_vnni():
+        return largest
+    return np.maximum(largest, np.abs(weights[:, ::2] + weights[:, 1::2]).max(axis=1, keepdims=True))

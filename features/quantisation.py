@@ -16,7 +16,7 @@ _GELU_MINIMUM = -0.171
 def measure_ranges(recipe: Recipe, images: Iterable[Image.Image], model_dir: str | None) -> Ranges:
     tower = recipe.tower(model_dir)
     builder = GraphBuilder(tower)
-    graph = builder.image_vectors(recipe.positions(tower))
+    graph = builder.image_vectors(recipe.positions(tower), recipe.masks)
     names = [name for name in builder.taps if name not in (recipe.float_layers or ())]
     graph.add_outputs([builder.taps[name][0].output(0) for name in names])
     run = compile_graph(graph)

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from . import weights
-from .checkpoints import DINOV2, SIGLIP2, WEIGHTS, Checkpoint
+from .checkpoints import DINOV2, SIGLIP2, SIGLIP2_LARGE, WEIGHTS, Checkpoint
+from .regions import REGIONS, region_masks
 from .weights import Floats, Tower
 
 PREPROCESSING = 2
@@ -34,6 +35,16 @@ class Recipe:
     """None for no quantisation; else the matrix products that lose too much in 8 bits."""
     trained_grid: int = 0
     """See `positions`."""
+    has_regions: bool = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one image's output."""
+        return (len(REGIONS), self.dimensions) if self.has_regions else (self.dimensions,)
+
+    @property
+    def masks(self) -> np.ndarray | None:
+        return region_masks(self.side // self.patch) if self.has_regions else None
 
     @property
     def ranges_file(self) -> Path:
@@ -43,7 +54,8 @@ class Recipe:
     def fingerprint(self) -> str:
         ranges = b"" if self.float_layers is None else self.ranges_file.read_bytes()
         facts = (self.checkpoint.digests[WEIGHTS], self.side, self.min_side, self.resampling.name, PREPROCESSING)
-        return f"{self.name}-{hashlib.sha256(repr(facts).encode() + ranges).hexdigest()[:10]}"
+        regions = REGIONS.tobytes() if self.has_regions else b""
+        return f"{self.name}-{hashlib.sha256(repr(facts).encode() + ranges + regions).hexdigest()[:10]}"
 
     def tower(self, model_dir: str | None) -> Tower:
         return self.read_tower(self.checkpoint.verified_path(WEIGHTS, model_dir))
@@ -86,17 +98,26 @@ def _cubic_weights(size: int, resized: int) -> Floats:
     return np.asarray(cv2.resize(np.eye(size, dtype=np.float32), (size, resized), interpolation=cv2.INTER_CUBIC), "f")
 
 
+_FIRST_AND_POOL = frozenset({"0.qkv", "0.out", "0.up", "0.down", "pool.qkv", "pool.up", "pool.down"})
+"""SigLIP 2's first layer alone would cause three quarters of the 8-bit error."""
+
 SMALL = Recipe(
     "dinov2", DINOV2, weights.dinov2, 384, 14, 140, 140, Image.Resampling.BICUBIC,
     frozenset({"0.down", "9.down", "11.out", "11.up", "11.down"}), trained_grid=16,
 )  # fmt: skip
-"""Encodes every image."""
+"""DINOv2: what category models are made of."""
 
-GLANCE = Recipe(
-    "siglip2-glance", SIGLIP2, weights.siglip_image, 768, 16, 160, SMALL.min_side, Image.Resampling.BILINEAR,
-    frozenset({"9.down", "10.down", "11.down", "pool.up", "pool.down"}),
+BASE = Recipe(
+    "siglip2-base", SIGLIP2, weights.siglip_image, 768, 16, 224, 224, Image.Resampling.BILINEAR,
+    _FIRST_AND_POOL | {"9.down"}, has_regions=True,
 )  # fmt: skip
-"""How the text model reads an image by default."""
+"""How the text model sees an image."""
+
+LARGE = Recipe(
+    "siglip2-large", SIGLIP2_LARGE, weights.siglip_image, 1024, 16, 256, 256, Image.Resampling.BILINEAR,
+    _FIRST_AND_POOL | {f"{layer}.down" for layer in range(15, 23)}, has_regions=True,
+)  # fmt: skip
+"""The second opinion of the effort `thorough`."""
 
 STOCK = Recipe("siglip2", SIGLIP2, weights.siglip_image, 768, 16, 224, 224, Image.Resampling.BILINEAR)
 """SigLIP 2 as published."""

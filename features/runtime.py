@@ -24,7 +24,7 @@ from openvino import opset13 as op  # noqa: E402
 if sys.modules["openvino.tools.ovc"] is None:
     del sys.modules["openvino.tools.ovc"]
 
-__all__ = ["CompiledGraph", "compile_graph", "load_graph", "op", "ov"]
+__all__ = ["CompiledGraph", "compile_graph", "has_vnni", "load_graph", "op", "ov"]
 
 _ISA_LIMIT = "ONEDNN_MAX_CPU_ISA"  # OpenVINO's kernels obey it, but its report on the processor does not
 
@@ -32,6 +32,15 @@ _ISA_LIMIT = "ONEDNN_MAX_CPU_ISA"  # OpenVINO's kernels obey it, but its report 
 @cache
 def _core() -> ov.Core:
     return ov.Core()
+
+
+@cache
+def has_vnni() -> bool:
+    """Whether 8-bit products are summed in 32 bits at once. Only x86 processors from before VNNI lack that."""
+    from numpy._core._multiarray_umath import __cpu_features__ as features  # pyright: ignore[reportMissingImports]
+
+    limit = os.getenv(_ISA_LIMIT, "").upper()
+    return not features["AVX2"] or (features["AVX512VNNI"] and limit not in ("AVX2", "AVX512_CORE"))
 
 
 def _options(threads: int) -> dict[str, object]:
@@ -75,6 +84,7 @@ def load_graph(name: str, build: Callable[[], ov.Model], settings: EncoderSettin
         _core().get_property("CPU", "FULL_DEVICE_NAME"),
         options,
         os.getenv(_ISA_LIMIT),
+        has_vnni(),
     )
     file = f"{name}-{hashlib.sha256(repr(machine).encode()).hexdigest()[:12]}.blob"
 

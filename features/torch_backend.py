@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+from cachetools import cached
 from numpy.typing import NDArray
 
 from ..errors import InvalidInputError
@@ -15,6 +16,8 @@ from .recipes import SMALL, Recipe
 from .settings import EncoderSettings
 from .tokenizer import Tokenizer
 from .weights import IMAGENET_DEVIATION, IMAGENET_MEAN, Floats
+
+_LARGE = {"hidden_size": 1024, "intermediate_size": 4096, "num_attention_heads": 16, "num_hidden_layers": 24}
 
 
 class TorchBackend:
@@ -25,18 +28,23 @@ class TorchBackend:
             raise InvalidInputError("PyTorch finds no CUDA device. Install its CUDA build, or use --device cpu.")
         self._settings = settings
         self._dtype = torch.float16 if settings.device == "cuda" else torch.float32
+        self._siglip = cached({}, key=lambda checkpoint: checkpoint.repository)(self._load_siglip)
 
     def image_vectors(self, recipe: Recipe) -> Callable[[NDArray[np.uint8]], Floats]:
         is_dinov2 = recipe.checkpoint is DINOV2
-        model = self._dinov2 if is_dinov2 else self._siglip.vision_model
-        options = {} if is_dinov2 else {"interpolate_pos_encoding": True}
+        model = self._dinov2 if is_dinov2 else self._siglip(recipe.checkpoint).vision_model
+        masks = None if recipe.masks is None else torch.tensor(recipe.masks, device=self._settings.device)
 
         def encode(pixels: NDArray[np.uint8]) -> Floats:
             # A GPU picks its kernels by the batch's size, so one size keeps each vector independent of the others.
             padding = -len(pixels) % self._settings.batch if self._settings.device == "cuda" else 0
             with torch.inference_mode():
                 inputs = torch.nn.functional.pad(self._inputs(pixels, is_dinov2), (0, 0, 0, 0, 0, 0, 0, padding))
-                return model(inputs, **options).pooler_output[: len(pixels)].float().cpu().numpy()
+                output = model(inputs)
+                vectors = output.pooler_output
+                if masks is not None:
+                    vectors = torch.stack([model.head(output.last_hidden_state[:, mask]) for mask in masks], dim=1)
+                return vectors[: len(pixels)].float().cpu().numpy()
 
         return encode
 
@@ -47,8 +55,8 @@ class TorchBackend:
 
         return encode
 
-    def text_vector(self) -> Callable[[str], Floats]:
-        model, tokenize = self._siglip.text_model, Tokenizer(self._settings)
+    def text_vector(self, checkpoint: Checkpoint) -> Callable[[str], Floats]:
+        model, tokenize = self._siglip(checkpoint).text_model, Tokenizer(self._settings)
 
         def encode(sentence: str) -> Floats:
             with torch.inference_mode():
@@ -81,10 +89,10 @@ class TorchBackend:
         model.embeddings.interpolate_pos_encoding = middle_positions
         return model
 
-    @cached_property
-    def _siglip(self) -> Any:
-        config = transformers.SiglipConfig.from_dict({"text_config": {"vocab_size": 256000}})
-        return self._load(transformers.SiglipModel, SIGLIP2, config)
+    def _load_siglip(self, checkpoint: Checkpoint) -> Any:
+        text, vision = ({}, {}) if checkpoint is SIGLIP2 else (_LARGE, _LARGE | {"image_size": 256})
+        towers = {"text_config": text | {"vocab_size": 256000}, "vision_config": vision}
+        return self._load(transformers.SiglipModel, checkpoint, transformers.SiglipConfig.from_dict(towers))
 
     def _load(self, architecture: Any, checkpoint: Checkpoint, config: Any) -> Any:
         folder = checkpoint.verified_path(WEIGHTS, self._settings.model_dir).parent

@@ -1,5 +1,6 @@
 """The three transformer towers' weights in one form, with every constant scale and shift folded into a matrix."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +11,6 @@ from safetensors import safe_open
 
 Floats = NDArray[np.floating]
 HEAD_WIDTH = 64
-LAYERS = 12
 IMAGENET_MEAN, IMAGENET_DEVIATION = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
 
@@ -68,6 +68,11 @@ class _Tensors:
     def __getitem__(self, name: str) -> Floats:
         return self._file.get_tensor(self._prefix + name)
 
+    def layers(self, read: Callable[[int], Block]) -> list[Block]:
+        names = self._file.keys()
+        count = sum(name.startswith(self._prefix + "encoder.") and name.endswith("mlp.fc1.bias") for name in names)
+        return [read(layer) for layer in range(count)]
+
     def linear(self, *names: str) -> Linear:
         return Linear(*(np.concatenate([self[f"{name}.{part}"] for name in names]) for part in ("weight", "bias")))
 
@@ -80,10 +85,6 @@ class _Tensors:
         means, deviations = (np.resize(np.array(values, np.float32), flat.shape[1]) for values in (mean, deviation))
         # Centred on 128, so that reduced precision is spent on the picture and not on an offset.
         return Linear(flat, bias).after(Norm(1 / (255 * deviations), (128 / 255 - means) / deviations))
-
-
-def _blocks(read: Callable[[int], Block]) -> list[Block]:
-    return [read(layer) for layer in range(LAYERS)]
 
 
 def dinov2(path: Path) -> Tower:
@@ -101,7 +102,7 @@ def dinov2(path: Path) -> Tower:
 
     positions = tensors["embeddings.position_embeddings"][0]
     return Tower(
-        _blocks(block),
+        tensors.layers(block),
         tensors.norm("layernorm"),
         positions[1:].reshape(37, 37, -1),
         tensors.patches("embeddings.patch_embeddings.projection", IMAGENET_MEAN, IMAGENET_DEVIATION),
@@ -120,7 +121,7 @@ def _siglip_blocks(tensors: _Tensors) -> list[Block]:
             tensors.linear(f"{at}.mlp.fc2"),
         )
 
-    return _blocks(block)
+    return tensors.layers(block)
 
 
 def siglip_image(path: Path) -> Tower:
@@ -136,10 +137,11 @@ def siglip_image(path: Path) -> Tower:
         tensors.linear("head.mlp.fc1").after(tensors.norm("head.layernorm")),
         tensors.linear("head.mlp.fc2"),
     )
+    positions = tensors["embeddings.position_embedding.weight"]
     return Tower(
         _siglip_blocks(tensors),
         final,
-        tensors["embeddings.position_embedding.weight"].reshape(14, 14, -1),
+        positions.reshape(math.isqrt(len(positions)), -1, width),
         tensors.patches("embeddings.patch_embedding", [0.5] * 3, [0.5] * 3),
         pool=pool,
         tanh_gelu=True,

@@ -14,6 +14,7 @@ from bagrank.features.checkpoints import DINOV2, SIGLIP2, TOKENIZER, WEIGHTS, Mo
 from bagrank.features.cpu import CpuBackend
 from bagrank.features.encoders import Encoders, NeuralEncoder
 from bagrank.features.recipes import SMALL
+from bagrank.features.regions import REGIONS
 from bagrank.features.settings import EncoderSettings
 from bagrank.features.tokenizer import LENGTH, Tokenizer
 from tests.photos import photo
@@ -67,7 +68,11 @@ def test_float_vectors_match_transformers(encoders, reference):
 
 def test_quantised_vectors_stay_close(encoders, reference):
     assert min(cosines(encoders.small, reference.small)) > 0.985
-    assert min(cosines(encoders.glance, reference.glance)) > 0.97
+    for image in PHOTOS:
+        of_regions = (encoders.base.encode(image).astype(float) * reference.base.encode(image)).sum(axis=1)
+        assert of_regions.shape == (len(REGIONS),)
+        assert of_regions[0] > 0.985
+        assert of_regions.min() > 0.96
 
 
 @pytest.mark.parametrize("size", [(224, 224), (56, 84), (280, 140)])
@@ -81,13 +86,13 @@ def test_pinned_values(encoders):
     """If these move, raise PREPROCESSING: stored vectors would no longer fit new ones."""
     assert encoders.small.fingerprint == "dinov2-9caa362111"
     assert encoders.small.encode(PHOTOS[0])[:5] == pytest.approx([-0.042, -0.025, -0.132, -0.019, 0.036], abs=0.012)
-    assert encoders.glance.encode(PHOTOS[0])[:5] == pytest.approx([0.001, 0.003, -0.022, -0.023, 0.027], abs=0.012)
+    assert encoders.base.encode(PHOTOS[0])[0, :5] == pytest.approx([-0.008, 0.001, -0.008, -0.029, 0.034], abs=0.012)
     assert encoders.text("this is a photo of a cat.")[:5] == pytest.approx(
         [-0.006, 0.022, -0.006, 0.009, 0.369], abs=0.002
     )
 
 
-@pytest.mark.parametrize("name", ["small", "glance"])
+@pytest.mark.parametrize("name", ["small", "base"])
 def test_a_vector_does_not_depend_on_its_batch(encoders, name):
     encoder = getattr(encoders, name)
     pixels = [encoder.recipe.pixels(image) for image in PHOTOS]
