@@ -45,4 +45,6 @@ $(BIN)/python:
 
 .venv/.all: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --editable '.[dev,ddgs,ray,torch]' torch==2.13.0
+	# Off the import path, since its compiled part needs another build of torch: see tests/corpus/load_export.py.
+	$(BIN)/pip install --no-deps --upgrade --target .venv/torchvision torchvision==0.28.0
 	touch .venv/.product .venv/.dev $@
