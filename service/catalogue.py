@@ -25,12 +25,13 @@ class Catalogue:
 
     def __init__(self, source: "Store | Reranker") -> None:
         self._store = source if isinstance(source, Store) else source.store
-        self._models = self._store.models if self._store else source.models
+        self._folder = None if isinstance(source, Store) else source.models
+        self._models = self._store.models if self._store else self._folder
 
     def entries(self) -> list[Entry]:
         """Sorted by `normalise(keyword)`."""
         models = {model.name: model for model in self._models.all_current()} if self._models else {}
-        categories = self._store.categories() if self._store else map(Category, models)
+        categories = source.categories() if (source := self._store or self._folder) else []
         entries = (Entry(category, models.get(category.keyword)) for category in categories)
         return sorted(entries, key=lambda entry: normalise(entry.category.keyword))
 

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import msgspec
 
-from ..corpus.records import Version, base_language, content_id, normalise
+from ..corpus import senses
+from ..corpus.records import Category, Version, content_id, normalise
 from ..corpus.store import Store
 from ..errors import InvalidInputError, NotFoundError
-from .models import summary
-from .scoring import category_model
-from .scoring.category_model import CategoryModel, Label
+from .scoring.model_format import Label, Model, dump, parse
+from .versions import Versions, summary
 
 SUFFIX = ".bagrank"
 MAX_FILE_BYTES = 2**30
@@ -21,18 +21,18 @@ _RESCAN_SECONDS = 0.5
 
 
 def export_model(store: Store, keyword: str, file: Path, version: int | None = None) -> tuple[Version, Path]:
-    """Write the model with its keyword's translations, to a file or into a folder. It appears whole or not at all."""
-    found, data = store.models.load(keyword, version)
-    label, model = category_model.parse(data, f"The model of {keyword!r}")
-    category = store.category(keyword)
-    about = {"language": category.language, "translations": category.translations, "version": found.version}
+    """Write the model with its category's record, to a file or into a folder. It appears whole or not at all."""
+    found = store.models.load(keyword, version)[0]
+    model = Versions(store.models).load(found)
+    category = msgspec.structs.replace(store.category(keyword), bags=0, images=0)
+    label = msgspec.structs.replace(model.label, category=category, version=found.version)
     if file.is_dir():
         name = normalise(found.name)
         plain = re.sub(r"\W", "-", name)[:50]
         file /= plain + ("" if plain == name else f"-{content_id(name.encode())[:6]}") + SUFFIX
     file.parent.mkdir(parents=True, exist_ok=True)
     draft = file.with_name(f".{file.name}.draft")
-    draft.write_bytes(category_model.dump(msgspec.structs.replace(label, **about), model))
+    draft.write_bytes(dump(Model(label, model.learned, model.marks)))
     draft.replace(file)
     return found, file
 
@@ -43,16 +43,19 @@ def stale(name: str, label: Label) -> InvalidInputError:
     )
 
 
-def read_model(file: Path) -> tuple[Label, CategoryModel]:
+def read_model(file: Path) -> Model:
     if file.stat().st_size > MAX_FILE_BYTES:
         raise InvalidInputError(f"{file} is over {MAX_FILE_BYTES >> 30} GiB, so it is not a bagrank model.")
-    return category_model.parse(file.read_bytes(), str(file))
+    model = parse(file.read_bytes(), str(file))
+    if not isinstance(model, Model):
+        raise InvalidInputError(f"{file} holds only changes to a model. Use `bagrank model export`.")
+    return model
 
 
 class _Entry(NamedTuple):
     file: Path
     version: Version
-    terms: set[tuple[str, str]]
+    category: Category
 
 
 class ModelFolder:
@@ -71,12 +74,14 @@ class ModelFolder:
     def all_current(self) -> list[Version]:
         return [entry.version for _, entry in sorted(self._entries().items())]
 
-    def find(self, query: str, language: str | None) -> Version | None:
+    def categories(self) -> list[Category]:
+        return [entry.category for entry in self._entries().values()]
+
+    def find(self, query: str, language: str | None) -> tuple[Category, Version] | None:
+        """By the rules of a store."""
         entries = self._entries()
-        term = (base_language(language or ""), normalise(query))
-        translated = (entry for entry in entries.values() if language and term in entry.terms)
-        entry = next(translated, None) or entries.get(normalise(query))
-        return entry.version if entry else None
+        category = senses.find((entry.category for entry in entries.values()), query, language)
+        return (category, entries[normalise(category.keyword)].version) if category else None
 
     def load(self, name: str, version: int | None = None) -> tuple[Version, bytes]:
         entry = self._entries().get(normalise(name))
@@ -108,7 +113,6 @@ class ModelFolder:
 
 
 def _entry(file: Path, token: str, changed: float) -> _Entry:
-    label, model = read_model(file)
-    version = Version(label.keyword, label.version, token, changed, summary(label, model), checksum=0)
-    terms = [(label.language, label.keyword), *((term.language, term.text) for term in label.translations)]
-    return _Entry(file, version, {(base_language(language), normalise(text)) for language, text in terms})
+    model = read_model(file)
+    category = model.label.category
+    return _Entry(file, Version(category.keyword, model.label.version, token, changed, summary(model), 0), category)

@@ -1,221 +1,238 @@
-"""Train a keyword's model from the store, and improve it with a user's marks."""
+"""Every change to a keyword's model: training, marks, versions, import and deletion. All take the store's one lock."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 
 import msgspec
-import numpy as np
-from filelock import FileLock
 
 from ..corpus.images import prepare
-from ..corpus.records import NewImage, Provenance, Version, content_id
-from ..corpus.store import Store
-from ..errors import InvalidInputError
+from ..corpus.records import Category, NewImage, Provenance, Version, content_id
+from ..corpus.store import Store, training_turn
+from ..errors import BagrankError, InvalidInputError, NotFoundError
+from ..features.copies import find_copies
 from ..features.encoders import Encoders
-from ..features.signature import duplicate_of
 from ..progress import Progress, silent
 from .feature_sets import feature_set, is_fresh
 from .records import Failed, Features, ImageInput, Stored
-from .scoring import category_model
-from .scoring.category_model import CategoryModel, Label, Lesson
-from .scoring.meaning import Meaning
-from .scoring.training import fit_model, guided_lesson, plain_lesson, with_other_searches
+from .scoring.marks import Mark
+from .scoring.model_format import Amendment, Label, Model, dump
+from .training import Training
 from .vectors.pictures import Pictures
+from .versions import Versions, summary
 
-OTHER_SEARCHES = 600
-"""The most images of the store's other searches that serve as negatives."""
+MAX_MARKS = 3000
+"""For one keyword. Fitting them takes time by the cube of their number."""
 
 
-class Trainer:
-    def __init__(self, store: Store, encoders: Encoders, pictures: Pictures) -> None:
+class Models:
+    """Fitting happens outside the lock. Under it, a change reads the current version and stores the next."""
+
+    def __init__(self, store: Store, encoders: Encoders, pictures: Pictures, versions: Versions) -> None:
         self._store = store
         self._encoders = encoders
         self._pictures = pictures
+        self._versions = versions
 
     def train(self, keyword: str, features: Features = "dinov2", progress: Progress = silent) -> Version:
-        """A keyword without bags keeps the training set that its model came with."""
-        keyword = self._trainable(self._store.category(keyword).keyword)
-        pages = self._pages(keyword)
-        kept = None if pages else self._current(keyword)
-        if kept and kept[0].features == features and is_fresh(kept[0], self._encoders):
-            label, lesson = kept
-        elif pages or self._store.models.marks(keyword):
-            label, lesson = self._lesson(keyword, pages, features, progress)
-        else:
-            raise InvalidInputError(f"{keyword!r} has no images. Crawl or import some first.")
-        progress("Training", 0, 1)
-        with training_turn(self._store):
-            version = self._save(label, lesson, self._store.models.marks(keyword))
-        progress("Training", 1, 1)
-        return version
+        """A keyword without bags keeps what its model came with."""
+        return self.put_trained(self.fit(self._store.category(keyword), features, progress))
+
+    def fit(self, category: Category, features: Features, progress: Progress = silent) -> Model:
+        """The model that `train` would store, without its marks."""
+        self._trainable(category)
+        pages = [[Stored(image) for image in bag.ids] for bag in self._store.bags(category.keyword)]
+        earlier = self.current(category.keyword)
+        usable = earlier if earlier and earlier.label.features == features and self._is_fresh(earlier) else None
+        if pages:
+            return self._training(progress).model(category, pages, features, usable)
+        if usable:
+            return Model(msgspec.structs.replace(usable.label, category=category), usable.learned)
+        if earlier and earlier.marks and features != "sift":
+            return Model(self._label(category))
+        raise InvalidInputError(f"{category.keyword!r} has no images. Crawl or import some first.")
+
+    def put_trained(self, model: Model) -> Version:
+        """Store a model of this store's bags, with the marks that the keyword has by now."""
+        keyword = model.label.category.keyword
+        with self._turn(keyword):
+            if self._store.bags(keyword) and not set(model.label.ids) <= set(self._store.members(keyword)):
+                raise _deleted(keyword)
+            return self._put(replace(model, marks=self._carried_marks(model.label)))
 
     def feedback(
-        self, keyword: str, right: Sequence[ImageInput], wrong: Sequence[ImageInput], others: Sequence[ImageInput]
+        self,
+        query: str,
+        language: str | None,
+        right: Sequence[ImageInput],
+        wrong: Sequence[ImageInput],
+        forget: Sequence[ImageInput] = (),
+        others: Sequence[ImageInput] = (),
     ) -> Version:
-        """A keyword that has no model gets one from its bags or, without bags, from the marked images and `others`."""
-        if not right and not wrong:
-            raise InvalidInputError("There are no marks. Name at least one image as right or wrong.")
-        keyword = self._trainable(keyword)
-        (right_ids, new_right), (wrong_ids, new_wrong) = self._identify(right, "right"), self._identify(wrong, "wrong")
-        if both := set(right_ids) & set(wrong_ids):
-            raise InvalidInputError(f"{len(both)} of the images are marked both right and wrong. Mark each one way.")
-        before = self._store.models.current(keyword)
-        basis = self._current(keyword)
-        if basis is None or not is_fresh(basis[0], self._encoders):
-            crawl, features = self._pages(keyword), basis[0].features if basis else "dinov2"
-            pages = crawl or [[*others, *right, *wrong] if others else []]
-            basis = self._lesson(keyword, pages, features, silent, is_crawl=bool(crawl))
-        self._store.add_images(keyword, [*new_right, *new_wrong])
-        with training_turn(self._store):
-            if self._store.models.current(keyword) != before:
-                basis = self._current(keyword) or basis
-            marks = dict.fromkeys(right_ids, True) | dict.fromkeys(wrong_ids, False)
-            return self._save(*basis, self._overruled(self._store.models.marks(keyword), marks) | marks)
+        """A keyword that has bags and no model is trained first."""
+        if not (right or wrong or forget):
+            raise InvalidInputError("There are no marks. Name at least one image as right or wrong, or to forget.")
+        found = self._store.find(query, language)
+        category = self._trainable(found) if found else Category(query, language=language or "en")
+        verdicts, new_images = self._verdicts(right, wrong)
+        forgotten = [self._id(image) for image in forget]
+        if both := verdicts.keys() & forgotten:
+            raise InvalidInputError(f"{len(both)} of the images are both marked and to be forgotten. Choose one.")
+        before = self.current(category.keyword) if found else None
+        first = None if before and self._is_fresh(before) else self._first_model(category, before, bool(found))
+        label = (first or before or Model(self._label(category))).label
+        inputs = [image.data or b"" if (image := new_images.get(name)) else Stored(name) for name in verdicts]
+        about = msgspec.structs.replace(label, category=category)
+        marks = _all_marks(verdicts, self._training().marks(about, inputs, list(verdicts.values()), others))
+        with self._turn(category.keyword if found else None):
+            current = self.current(category.keyword) if self._store.find(query, language) else None
+            if unknown := set(forgotten) - set(current.marks if current else ()):
+                raise NotFoundError(f"{len(unknown)} of the images to forget have no mark for {query!r}.")
+            if len({*(current.marks if current else ()), *marks}) - len(forgotten) > MAX_MARKS:
+                raise InvalidInputError(f"A keyword takes {MAX_MARKS:,} marks at most. Forget some first.")
+            keyword = category.keyword if found else self._store.claim(category).keyword
+            self._store.add_images(keyword, new_images.values())
+            if found is None:
+                current = self.current(keyword)
+            version = self._amend(keyword, current, first, about, marks, forgotten)
+            self._store.release_images(keyword, forgotten)
+            return version
 
-    def adopt(self, label: Label, model: CategoryModel, keyword: str | None) -> Version:
-        """Store a model that was made elsewhere. This store's marks go on counting."""
-        is_new = not keyword and self._store.find(label.keyword) is None
-        label = msgspec.structs.replace(label, keyword=self._trainable(keyword or label.keyword))
-        with training_turn(self._store):
-            marks = self._store.models.marks(label.keyword)
-            version = self._save(label, model.lesson, marks) if marks else self._put(label, model, marks)
-        if is_new:
-            self._store.put_category(label.keyword, language=label.language, translations=label.translations)
-        return version
+    def adopt(self, model: Model, keyword: str | None) -> Version:
+        """Store a model that was made elsewhere. Where both mark an image, this store's mark counts."""
+        wanted = model.label.category
+        with self._turn():
+            found = self._store.find(keyword or wanted.keyword)
+            if keyword or (found and not (found.sense and wanted.sense)):
+                category = self._trainable(found) if found else self._store.put_category(keyword or wanted.keyword)
+            else:
+                category = self._store.claim(msgspec.structs.replace(wanted, bags=0, images=0))
+            label = msgspec.structs.replace(model.label, category=category)
+            return self._put(Model(label, model.learned, {**model.marks, **self._carried_marks(label)}))
 
-    def _trainable(self, keyword: str) -> str:
-        """The keyword as the store spells it."""
-        found = self._store.find(keyword)
-        if found and found.negative:
-            raise InvalidInputError(
-                f"{found.keyword!r} is stored as negatives, which have no model. Use another keyword."
-            )
-        return found.keyword if found else keyword
-
-    def _pages(self, keyword: str) -> list[list[ImageInput]]:
-        return [[Stored(image) for image in bag.ids] for bag in self._store.bags(keyword)]
-
-    def _current(self, keyword: str) -> tuple[Label, Lesson] | None:
-        if self._store.models.current(keyword) is None:
-            return None
-        label, model = category_model.parse(self._store.models.load(keyword)[1], f"The model of {keyword!r}")
-        return label, model.lesson
-
-    def _overruled(self, old: Mapping[str, bool], new: Mapping[str, bool]) -> dict[str, bool]:
-        """The old marks, with those on copies of a newly marked picture turned to match."""
-        records = [record for record in self._store.images([*new, *old]) if record]
-        firsts = zip(records, duplicate_of([record.signature for record in records]), strict=True)
-        originals = {record.id: records[first].id for record, first in firsts if first is not None}
-        return {image: new.get(originals.get(image, image), mark) for image, mark in old.items()}
-
-    def _identify(self, images: Sequence[ImageInput], side: str) -> tuple[list[str], list[NewImage]]:
-        ids, new = [], []
-        for number, image in enumerate(images, 1):
-            try:
-                if isinstance(image, Stored) and self._store.images([image.id])[0]:
-                    ids.append(image.id)
-                    continue
-                source = "" if isinstance(image, bytes | Stored | Failed) else image.name
-                new.append(prepare(self._pictures.read(image), Provenance(source, engine="feedback")))
-            except InvalidInputError as error:
-                raise InvalidInputError(f"Image {number} of the {side} ones: {error}. No mark was kept.") from error
-            ids.append(new[-1].record.id)
-        return ids, new
-
-    def _lesson(
+    def _amend(
         self,
         keyword: str,
-        pages: Sequence[Sequence[ImageInput]],
-        features: Features,
-        progress: Progress,
-        is_crawl: bool = True,
-    ) -> tuple[Label, Lesson]:
-        encoder, negatives, uses_text = feature_set(features, self._encoders)
-        named = [{name: image for image in page if (name := self._id(image))} for page in pages]
-        images = {name: image for page in named for name, image in page.items()}
-        vectors = self._pictures.matrix(encoder, list(images.values()), progress=progress)
-        readable = ~np.isnan(vectors[:, 0])
-        ids = [name for name, is_readable in zip(images, readable, strict=True) if is_readable]
-        if images and not ids:
+        current: Model | None,
+        first: Model | None,
+        label: Label,
+        marks: Mapping[str, Mark],
+        forgotten: list[str],
+    ) -> Version:
+        base = self._store.models.current(keyword)
+        if base and current and self._is_fresh(current):
+            if current.label.features != label.features:
+                raise BagrankError(f"{keyword!r} was trained on other features meanwhile. Send the marks again.")
+            change = Amendment(base.version, {**self._overruled(current.marks, marks), **marks}, forgotten)
+            return self._put(change.apply(current), change)
+        label = msgspec.structs.replace(label, category=self._store.category(keyword))
+        whole = Model(label, first.learned if first else None, self._carried_marks(label))
+        return self._put(Amendment(0, marks, forgotten).apply(whole))
+
+    def _first_model(self, category: Category, stale: Model | None, is_stored: bool) -> Model:
+        if is_stored and self._store.bags(category.keyword):
+            return self.fit(category, stale.label.features if stale else "dinov2")
+        return Model(self._label(category))
+
+    def _carried_marks(self, label: Label) -> Mapping[str, Mark]:
+        """The keyword's current marks, encoded again if the new model has other features."""
+        current = self.current(label.category.keyword)
+        if current and current.label.fingerprint == label.fingerprint:
+            return current.marks
+        verdicts = self._store.models.marks(label.category.keyword)
+        marks = self._training().marks(label, list(map(Stored, verdicts)), list(verdicts.values()))
+        carried = {image: mark for image, mark in zip(verdicts, marks, strict=True) if mark}
+        if lost := len(current.marks.keys() - carried.keys()) if current else 0:
             raise InvalidInputError(
-                f"No image of {keyword!r} can be encoded with {features}. Crawl or import them again."
+                f"{lost} marks of {label.category.keyword!r} have no stored image, so they can't move to other "
+                "features. Keep the model's features, or use another keyword."
             )
-        place = {name: row for row, name in enumerate(ids)}
-        bags = [[place[name] for name in page if name in place] for page in named]
-        if uses_text:
-            meaning = Meaning.of(keyword, self._encoders)
-            glance = partial(self._pictures.matrix, self._encoders.glance, progress=progress, stage="Reading")
-            read = _Reader(meaning, [images[name] for name in ids], glance)
-            lesson = replace(guided_lesson(vectors[readable], bags, meaning, read, is_crawl), glances=read.glances)
-        else:
-            lesson = plain_lesson(vectors[readable], bags, negatives)
-        label = Label(keyword, features, encoder.fingerprint, ids)
-        return self._add_other_searches(label, lesson, progress) if ids else (label, lesson)
+        return carried
 
-    def _add_other_searches(self, label: Label, lesson: Lesson, progress: Progress) -> tuple[Label, Lesson]:
-        sample = self._store.sample_others(label.keyword, OTHER_SEARCHES)
-        sources = np.array([keyword for keyword, ids in sample.items() for _ in ids], object)
-        images = [Stored(image) for ids in sample.values() for image in ids]
-        encoder = feature_set(label.features, self._encoders).encoder
-        vectors = self._pictures.matrix(encoder, images, progress=progress if images else silent, stage="Negatives")
-        readable = np.flatnonzero(~np.isnan(vectors[:, 0]))
-        glance = partial(self._pictures.matrix, self._encoders.glance)
-        read = lesson.meaning and _Reader(lesson.meaning, [images[row] for row in readable], glance)
-        lesson, kept = with_other_searches(lesson, vectors[readable], read)
-        names, counts = np.unique(sources[readable][kept], return_counts=True)
-        return msgspec.structs.replace(label, negatives_from=dict(zip(names, counts.tolist(), strict=True))), lesson
+    def _overruled(self, old: Mapping[str, Mark], new: Mapping[str, Mark]) -> dict[str, Mark]:
+        """The old marks on copies of a newly marked picture, turned to match."""
+        records = [record for record in self._store.images([*new, *(old.keys() - new.keys())]) if record]
+        firsts = find_copies(
+            [record.signature for record in records], lambda row: self._store.image_bytes([records[row].id])[0]
+        )
+        pairs = ((one.id, records[first].id) for one, first in zip(records, firsts, strict=True) if first is not None)
+        return {
+            image: old[image]._replace(is_right=new[first].is_right)
+            for image, first in pairs
+            if image in old and first in new
+        }
 
-    def _id(self, image: ImageInput) -> str | None:
+    def _verdicts(
+        self, right: Sequence[ImageInput], wrong: Sequence[ImageInput]
+    ) -> tuple[dict[str, bool], dict[str, NewImage]]:
+        """Whether each image is right, by id, and those that the store may lack."""
+        verdicts, new = dict[str, bool](), dict[str, NewImage]()
+        for is_right, images in ((True, right), (False, wrong)):
+            for number, image in enumerate(images, 1):
+                if isinstance(image, Stored) and self._store.images([image.id])[0]:
+                    name = image.id
+                else:
+                    prepared = self._prepared(image, f"Image {number} of the {'right' if is_right else 'wrong'} ones")
+                    new[name := prepared.record.id] = prepared
+                if verdicts.setdefault(name, is_right) != is_right:
+                    raise InvalidInputError("An image is marked both right and wrong. Mark each one way.")
+        return verdicts, new
+
+    def _prepared(self, image: ImageInput, name: str) -> NewImage:
+        source = "" if isinstance(image, bytes | Stored | Failed) else image.name
         try:
-            return image.id if isinstance(image, Stored) else content_id(self._pictures.read(image))
-        except InvalidInputError:
+            return prepare(self._pictures.read(image), Provenance(source, engine="feedback"))
+        except InvalidInputError as error:
+            raise InvalidInputError(f"{name}: {error}. No mark was kept.") from error
+
+    def _id(self, image: ImageInput) -> str:
+        return image.id if isinstance(image, Stored) else content_id(self._pictures.read(image))
+
+    def _trainable(self, category: Category) -> Category:
+        if category.negative:
+            raise InvalidInputError(
+                f"{category.keyword!r} is stored as negatives, which have no model. Use another keyword."
+            )
+        return category
+
+    @contextmanager
+    def _turn(self, keyword: str | None = None) -> Iterator[None]:
+        """The lock. With a `keyword`, also make sure that it was not deleted while the change was prepared."""
+        with training_turn(self._store.path):
+            if keyword and self._store.find(keyword) is None:
+                raise _deleted(keyword)
+            yield
+
+    def current(self, keyword: str) -> Model | None:
+        """None also for a damaged one, so that training can replace it. The store has its marks' images."""
+        version = self._store.models.current(keyword)
+        try:
+            return self._versions.load(version) if version else None
+        except BagrankError:
             return None
 
-    def _save(self, label: Label, lesson: Lesson, marks: Mapping[str, bool]) -> Version:
-        known = set(label.ids)
-        added = [image for image in marks if image not in known]
-        vectors = self._pictures.matrix(feature_set(label.features, self._encoders).encoder, list(map(Stored, added)))
-        readable = ~np.isnan(vectors[:, 0])
-        ids = [*label.ids, *(image for image, is_readable in zip(added, readable, strict=True) if is_readable)]
-        marked = {row: marks[image] for row, image in enumerate(ids) if image in marks}
-        model = fit_model(replace(lesson.extended(vectors[readable]), marks=lesson.marks | marked))
-        return self._put(msgspec.structs.replace(label, ids=ids), model, marks)
+    def _put(self, model: Model, change: Amendment | None = None) -> Version:
+        """The store holds on to the marked images that it has. An imported model's marks have none."""
+        stored = zip(model.marks.items(), self._store.images(list(model.marks)), strict=True)
+        held = {image: mark.is_right for (image, mark), record in stored if record}
+        return self._store.models.put(model.label.category.keyword, dump(change or model), summary(model), held)
 
-    def _put(self, label: Label, model: CategoryModel, marks: Mapping[str, bool]) -> Version:
-        return self._store.models.put(label.keyword, category_model.dump(label, model), summary(label, model), marks)
+    def _label(self, category: Category) -> Label:
+        return Label(category, "dinov2", feature_set("dinov2", self._encoders).encoder.fingerprint)
 
+    def _is_fresh(self, model: Model) -> bool:
+        return is_fresh(model.label, self._encoders)
 
-def training_turn(store: Store) -> FileLock:
-    """Held from reading a model's marks to storing the next version, so that no process loses another's."""
-    return FileLock(store.path / "training.lock")
+    def _training(self, progress: Progress = silent) -> Training:
+        return Training(self._encoders, self._pictures, self._store, progress)
 
 
-def summary(label: Label, model: CategoryModel) -> dict[str, object]:
-    lesson = model.lesson
-    return {
-        "features": label.features,
-        "fingerprint": label.fingerprint,
-        "images": len(lesson.vectors),
-        "bags": len(lesson.bags),
-        "guided": lesson.meaning is not None,
-        "accepted": int((model.function.decision(lesson.vectors) >= 0).sum()),
-        "negatives": len(lesson.negatives),
-        "negatives_from": label.negatives_from,
-        "marks": len(lesson.marks),
-    }
+def _all_marks(verdicts: Mapping[str, bool], marks: Sequence[Mark | None]) -> dict[str, Mark]:
+    encoded = {image: mark for image, mark in zip(verdicts, marks, strict=True) if mark}
+    if len(encoded) < len(verdicts):
+        raise InvalidInputError("A marked image was stored without its picture. Send its file. No mark was kept.")
+    return encoded
 
 
-class _Reader:
-    """Has the text model read some of these images, and keeps its vectors."""
-
-    def __init__(
-        self, meaning: Meaning, images: Sequence[ImageInput], encode: Callable[[Sequence[ImageInput]], np.ndarray]
-    ) -> None:
-        self._meaning, self._images, self._encode = meaning, images, encode
-        self.glances = np.zeros((len(images), len(meaning.vector)), np.float32)
-
-    def __call__(self, rows: Sequence[int]) -> np.ndarray:
-        glances = self._encode([self._images[row] for row in rows])
-        self.glances[rows] = np.nan_to_num(glances)
-        return self._meaning.logits(glances)
+def _deleted(keyword: str) -> NotFoundError:
+    return NotFoundError(f"{keyword!r} was deleted or replaced meanwhile, so nothing was stored. Try again.")

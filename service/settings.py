@@ -24,6 +24,8 @@ class ServeSettings(msgspec.Struct, frozen=True):
     max_calls: Annotated[int, msgspec.Meta(ge=1, le=4096)] = 32
     max_call_mib: Annotated[int, msgspec.Meta(ge=1)] = 1024
     """The images of one call. All calls together may hold twice this."""
+    download_cache_mib: Annotated[int, msgspec.Meta(ge=0)] = 256
+    """The most memory for downloaded files that may be asked for again; 0 keeps none."""
     max_call_seconds: Annotated[float, msgspec.Meta(gt=0, le=86_400)] = 600.0
     drain_seconds: Annotated[float, msgspec.Meta(ge=0, le=86_400)] = 25.0
     log_format: Literal["auto", "text", "json"] = "auto"

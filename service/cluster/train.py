@@ -16,16 +16,17 @@ from ...features.settings import EncoderSettings
 from ...progress import Progress, silent
 from ...settings import load
 from ..feature_sets import feature_set
-from ..models import OTHER_SEARCHES, training_turn
 from ..records import Features
 from ..reranker import Reranker
-from .ingest import TRIES, RayError, connected, explained, ray
+from ..scoring.model_format import Model, dump, parse
+from ..training import OTHER_SEARCHES
+from .connection import connected, ray
+from .ingest import TRIES, RayError, explained
 
 
 class _Slice(NamedTuple):
     category: Category
     bags: list[Bag]
-    marks: dict[str, bool]
     model: bytes | None
     sample: dict[str, list[str]]
     images: list[NewImage]
@@ -33,7 +34,6 @@ class _Slice(NamedTuple):
 
 class _Trained(NamedTuple):
     model: bytes
-    summary: dict[str, Any]
     newly_encoded: list[NewImage]
 
 
@@ -51,15 +51,15 @@ def train_all(
 ) -> Iterator[tuple[str, Version | BagrankError]]:
     """Each keyword with its new version or its error, as they finish. Only this process writes to the store."""
     encoders = Encoders()
+    reranker = Reranker(store, encoders)
     kind = feature_set(features, encoders)
-    needed = {kind.encoder.fingerprint, *([encoders.glance.fingerprint] if kind.uses_text else [])}
+    needed = {kind.encoder.fingerprint, *([encoders.base.fingerprint] if kind.uses_text else [])}
     with connected(address) as cores:
         task: Any = ray.remote(num_cpus=1, max_retries=TRIES)(_train)
         waiting, running, done = iter(keywords), {}, 0
 
         def submit(keyword: str) -> None:
-            part = _cut(store, keyword, needed)
-            running[task.remote(part, features)] = keyword, part.marks
+            running[task.remote(_cut(reranker, store, keyword, needed), features)] = keyword
 
         while True:
             for keyword in islice(waiting, 2 * cores - len(running)):
@@ -68,33 +68,29 @@ def train_all(
             if not running:
                 return
             (ready,), _ = ray.wait(list(running))
-            keyword, marks = running.pop(ready)
             try:
-                outcome = _commit(store, keyword, marks, ray.get(ready))
+                outcome = _commit(reranker, store, ray.get(ready))
             except RayError as error:
                 outcome = explained(error)
-            if outcome is None:
-                submit(keyword)
-            else:
-                done += 1
-                yield keyword, outcome
+            except BagrankError as error:
+                outcome = error
+            done += 1
+            yield running.pop(ready), outcome
 
 
-def _cut(store: Store, keyword: str, needed: set[str]) -> _Slice:
+def _cut(reranker: Reranker, store: Store, keyword: str, needed: set[str]) -> _Slice:
     """An image's bytes travel only if a vector is missing."""
-    category, bags, marks = store.category(keyword), store.bags(keyword), store.models.marks(keyword)
+    category, bags, earlier = store.category(keyword), store.bags(keyword), reranker.changes().current(keyword)
     sample = store.sample_others(keyword, OTHER_SEARCHES)
     ids = [*store.members(keyword), *(image for images in sample.values() for image in images)]
-    model = store.models.load(keyword)[1] if store.models.current(keyword) else None
-    return _Slice(category, bags, marks, model, sample, store.packed_images(ids, needed))
+    return _Slice(category, bags, earlier and dump(earlier), sample, store.packed_images(ids, needed))
 
 
-def _commit(store: Store, keyword: str, marks: dict[str, bool], trained: _Trained) -> Version | None:
-    """None if marks came in meanwhile, which this model would lose."""
+def _commit(reranker: Reranker, store: Store, trained: _Trained) -> Version:
     store.add_vectors(trained.newly_encoded)
-    with training_turn(store):
-        unchanged = store.models.marks(keyword) == marks
-        return store.models.put(keyword, trained.model, trained.summary, marks) if unchanged else None
+    model = parse(trained.model, "The trained model")
+    assert isinstance(model, Model)
+    return reranker.changes().put_trained(model)
 
 
 @cache
@@ -115,10 +111,9 @@ def _train(part: _Slice, features: Features) -> _Trained:
             for bag in part.bags:
                 copy.add_bag(keyword, bag)
             if part.model:
-                copy.models.put(keyword, part.model, {}, part.marks)
-            Reranker(copy, _encoders()).train(keyword, features)
-            version, model = copy.models.load(keyword)
+                copy.models.put(keyword, part.model, {})
+            model = Reranker(copy, _encoders()).changes().fit(part.category, features)
             sent = [image.record.id for image in part.images if image.data is not None]
-            return _Trained(model, version.summary, copy.packed_images(sent, set()))
+            return _Trained(dump(model), copy.packed_images(sent, set()))
         finally:
             opened.close()

@@ -11,6 +11,7 @@ from ...corpus.licences import licence_code, licence_codes
 from ...corpus.store import Store
 from ...errors import InvalidInputError
 from ..learn import rank_stored
+from ..records import CUT
 
 if TYPE_CHECKING:
     from ..reranker import Reranker
@@ -39,7 +40,7 @@ def export(
     """The best images first. With neither `min_score` nor `top`, those that score at least 0.5."""
     check_destination(folder)
     ranked = rank_stored(store, reranker, keyword)
-    cut = (0.5 if top is None else 0) if min_score is None else min_score
+    cut = (CUT if top is None else 0) if min_score is None else min_score
     allowed = licence_codes(licences)
     chosen, left_out = [], {}
     for result in ranked.ranking.results:

@@ -19,7 +19,7 @@ from ...corpus.settings import CrawlSettings, IngestSettings
 from ...corpus.store import Store, vector_bytes
 from ...errors import InvalidInputError
 from ...features.decode import decode
-from ...features.encoders import Encoders
+from ...features.encoders import Encoders, pack
 from ...progress import Progress, silent
 
 KEYWORDS_AT_ONCE = 8
@@ -37,8 +37,8 @@ def make_encode() -> Encode:
 
     def encode(data: bytes) -> dict[str, bytes]:
         return {
-            encoder.fingerprint: vector_bytes(encoder.encode(decode(data, encoder.min_side)))
-            for encoder in (encoders.small, encoders.glance)
+            encoder.fingerprint: vector_bytes(pack(encoder.encode(decode(data, encoder.min_side))))
+            for encoder in (encoders.small, encoders.base)
         }
 
     return encode

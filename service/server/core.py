@@ -22,6 +22,8 @@ from ...corpus.store import Store
 from ...errors import BagrankError, InvalidInputError
 from ...features.decode import MAX_BYTES, MAX_PIXELS
 from ...proto import MAX_MESSAGE_BYTES
+from .. import history
+from ..addresses import example_at
 from ..catalogue import Catalogue
 from ..learn import Learned, Learner
 from ..records import (
@@ -39,7 +41,7 @@ from ..records import (
 from ..reranker import Reranker
 from ..settings import ServeSettings
 from ..vectors.fetching import fetch_urls
-from .addresses import image_at
+from ..vectors.url_cache import UrlCache
 from .admission import Admission, Call
 from .jobs import Job, Jobs
 from .parts import Box, Found, Part, PartFinder
@@ -48,7 +50,7 @@ from .telemetry import Telemetry, without_secrets
 
 Images = Sequence[ImageInput | Url]
 
-RANKING_SECONDS_AN_IMAGE = 0.03  # a generous guess, to leave time after the downloads
+RANKING_SECONDS_AN_IMAGE = 0.15  # a generous guess, to leave time after the downloads
 _READ_ONLY = "This server is read-only. Make the change on one that has a writable store."
 
 
@@ -107,6 +109,7 @@ class Core:
         self._parts = PartFinder(reranker)
         self._crawling = crawling
         self._downloader = Downloader(crawling)
+        self._urls = UrlCache(self._downloader, settings.download_cache_mib)
         store = reranker.store
         self._learner = Learner(store, reranker, crawling) if store and not store.readonly else None
         self._learning = WeakKeyDictionary[asyncio.Task[Learned], str]()
@@ -148,14 +151,12 @@ class Core:
         """The ranking, and the parts that were asked for by the image's index."""
         (query, address), like, options = split_query(request.query), request.like, request.options
         if address:
-            like = [await call.run(partial(_example_at, address)), *like]
+            like = [await call.run(partial(example_at, address)), *like]
         check_request(query, len(request.images), options.effort, options.exclude, len(like))
         detectors, seconds = self._parts.check(request.detectors), dict[str, float]()
         like, inputs = await self._fetch(call, [like, request.images], seconds)
         how: dict[str, Any] = msgspec.structs.asdict(options) | {"like": like}
-        ranking = self.reranker.rerank_if_cheap(query, inputs, **how)
-        if ranking is None:
-            ranking = await call.run(partial(self.reranker.rerank, query, inputs, **how, cancel=call.cancel))
+        ranking = await call.run(partial(self.reranker.rerank, query, inputs, **how, cancel=call.cancel))
         parts = {}
         if detectors:
             start = time.perf_counter()
@@ -219,7 +220,7 @@ class Core:
         word = split(normalise(keyword))[0]  # a job only finds out as it runs which of the word's categories it is for
         if any(word == learned and not task.done() for task, learned in self._learning.items()):
             raise BagrankError(f"{keyword!r} is being learned. Delete it when that is done.")
-        return await call.run(partial(store.delete, keyword))
+        return await call.run(partial(history.delete, store, keyword))
 
     def _writable_learner(self) -> Learner:
         if self._learner is None:
@@ -234,7 +235,7 @@ class Core:
             return cast(list[Sequence[ImageInput]], lists)
         left = call.seconds_left
         seconds = max(left / 4, min(left / 2, left - len(images) * RANKING_SECONDS_AN_IMAGE))
-        inputs = await fetch_urls(images, _CallDownloader(self._downloader, self._crawling, call), seconds, call.room)
+        inputs = await fetch_urls(images, _CallDownloader(self._urls, self._crawling, call), seconds, call.room)
         stages["download"] = left - call.seconds_left
         in_order = (Failed(without_secrets(one.reason)) if isinstance(one, Failed) else one for one in inputs)
         return [list(islice(in_order, len(part))) for part in lists]
@@ -246,7 +247,7 @@ class _CallDownloader:
     A list queues for no more connections than there are, so another call's URL waits one turn, not for the whole list.
     """
 
-    def __init__(self, downloader: Downloader, settings: DownloadSettings, call: Call) -> None:
+    def __init__(self, downloader: UrlCache, settings: DownloadSettings, call: Call) -> None:
         self._downloader = downloader
         self._call = call
         self._at_a_host = partial(LocalLimits().slot, in_flight=settings.host_connections)
@@ -257,13 +258,6 @@ class _CallDownloader:
             data = await self._downloader.fetch(url)
         self._call.hold(min(len(data), self._call.room))  # `fetch_urls` drops what is over
         return data
-
-
-def _example_at(address: str) -> bytes | Url | Failed:
-    image = image_at(address)
-    if image is None:
-        raise InvalidInputError("The query is a data URI that is not in base64. Give it as data:image/jpeg;base64,...")
-    return image
 
 
 def same(given: str, secret: str) -> bool:

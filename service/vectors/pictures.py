@@ -13,19 +13,16 @@ from ...corpus.records import content_id
 from ...corpus.store import Store
 from ...errors import InvalidInputError
 from ...features.decode import MAX_BYTES, decode
-from ...features.encoders import ImageEncoder
+from ...features.encoders import ImageEncoder, blank, pack, unpack
 from ...features.settings import EncoderSettings
 from ...progress import Progress, silent
 from ..records import Failed, ImageInput, Stored
 from .pool import Encoded, EncodingPool
 
-Decoded = dict[tuple[str, int], Image.Image]
-"""Small pictures that one call keeps while it lasts, so that a second encoder need not decode them again."""
-
-_MOST_DECODED, _SMALL = 128, 200_000
-CACHE_BYTES = 32 * 2**20
+_ENTRY_BYTES = 1200
+"""What a cache entry takes besides its vector."""
 _PROGRESS_STEP = 64
-_MOST_SEEN = 4096
+_MOST_SEEN = 1024
 _UNKNOWN = Failed("the store has no image with this id")
 
 
@@ -35,7 +32,9 @@ class Pictures:
     def __init__(self, store: Store | None, settings: EncoderSettings) -> None:
         self._store = store
         self._pool = EncodingPool(settings)
-        self._cache = LRUCache[tuple[str, str], Encoded](CACHE_BYTES, lambda item: item.vector.nbytes + 1200)
+        self._cache = LRUCache[tuple[str, str], Encoded](
+            settings.vector_cache_mib << 20, lambda item: item.vector.nbytes + _ENTRY_BYTES
+        )
         self._lock = threading.Lock()
         self._seen: tuple[object, dict[str, Encoded | None]] = None, {}
 
@@ -56,7 +55,7 @@ class Pictures:
                 new, self._store.images(new), self._store.vectors(state[0], new), strict=True
             ):
                 if record:
-                    seen[image] = None if vector is None else Encoded(vector, record.signature)
+                    seen[image] = None if vector is None else Encoded(unpack(vector, encoder), record.signature)
         return [seen.get(image, _UNKNOWN) for image in ids]
 
     def encode(
@@ -64,17 +63,18 @@ class Pictures:
         encoder: ImageEncoder,
         images: Sequence[ImageInput],
         cancel: threading.Event | None = None,
-        decoded: Decoded | None = None,
+        keys: Sequence[str] | None = None,
     ) -> list[Encoded | Failed]:
-        def load(key: str, image: ImageInput) -> Image.Image:
-            if decoded and (picture := decoded.get((key, encoder.min_side))):
-                return picture
-            picture = decode(self.read(image), encoder.min_side)
-            if decoded is not None and len(decoded) < _MOST_DECODED and picture.width * picture.height < _SMALL:
-                decoded[key, encoder.min_side] = picture
-            return picture
+        """`keys` are those of `identify`, if the caller has them."""
 
-        keys = [_key(image) for image in images]
+        def load(key: str, image: ImageInput) -> Image.Image:
+            data = self.read(image)
+            if isinstance(image, Path) and content_id(data) != key:
+                raise InvalidInputError("the file changed while it was read")
+            return decode(data, encoder.min_side)
+
+        if keys is None:
+            images, keys = self.identify(images)
         found = self._look_up(encoder, images, keys)
         unknown = ((key, image) for key, image, item in zip(keys, images, found, strict=True) if item is None)
         missing = dict(
@@ -94,18 +94,31 @@ class Pictures:
         cancel: threading.Event | None = None,
         progress: Progress = silent,
         stage: str = "Encoding",
-        decoded: Decoded | None = None,
     ) -> np.ndarray:
         """One row an image; NaN for one that can't be read."""
-        vectors = np.full((len(images), encoder.dimensions), np.nan, np.float32)
+        vectors = blank(encoder, len(images))
         for start in range(0, len(images), _PROGRESS_STEP):
             progress(stage, start, len(images))
             part = images[start : start + _PROGRESS_STEP]
-            for row, item in enumerate(self.encode(encoder, part, cancel, decoded), start):
+            for row, item in enumerate(self.encode(encoder, part, cancel), start):
                 if isinstance(item, Encoded):
                     vectors[row] = item.vector
         progress(stage, len(images), len(images))
         return vectors
+
+    def identify(self, images: Sequence[ImageInput]) -> tuple[list[ImageInput], list[str]]:
+        """The images, with files that can't be read as `Failed`, and each one's key, which starts with its hash."""
+        pairs = [self._identify(image) for image in images]
+        return [image for image, _ in pairs], [key for _, key in pairs]
+
+    def _identify(self, image: ImageInput) -> tuple[ImageInput, str]:
+        if isinstance(image, Stored):
+            return image, f"{image.id} stored"  # it may have been shrunk, so it does not share its original's vectors
+        try:
+            data = self.read(image)
+        except InvalidInputError as error:
+            return Failed(str(error)), ""
+        return (image if isinstance(image, Path) and image.is_file() else data), content_id(data)  # a pipe reads once
 
     def read(self, image: ImageInput) -> bytes:
         return read_image(image, self._store)
@@ -124,12 +137,12 @@ class Pictures:
 
     def _keep(self, encoder: ImageEncoder, fresh: Sequence[tuple[str, ImageInput, Encoded]]) -> None:
         writable = self._store is not None and not self._store.readonly
-        stored = {image.id: item.vector for _, image, item in fresh if writable and isinstance(image, Stored)}
+        stored = {image.id: pack(item.vector) for _, image, item in fresh if writable and isinstance(image, Stored)}
         if self._store and stored:
             self._store.put_vectors(encoder.fingerprint, list(stored), stored.values())
         with self._lock:
             for key, image, item in fresh:
-                if isinstance(image, bytes) or (isinstance(image, Stored) and not writable):
+                if not (writable and isinstance(image, Stored)):
                     self._cache[encoder.fingerprint, key] = item
 
 
@@ -148,10 +161,3 @@ def read_image(image: ImageInput, store: Store | None) -> bytes:
             return file.read(MAX_BYTES + 1 if image.stat().st_size > MAX_BYTES or not image.is_file() else -1)
     except (OSError, ValueError) as error:
         raise InvalidInputError(f"the file can't be read: {getattr(error, 'strerror', error)}") from error
-
-
-def _key(image: ImageInput) -> str:
-    """A stored image may have been shrunk, so it does not share its original's key. Files may change: never cached."""
-    if isinstance(image, bytes):
-        return content_id(image)
-    return f"id:{image.id}" if isinstance(image, Stored) else f"file:{image}" if isinstance(image, Path) else ""

@@ -111,10 +111,10 @@ def _encode(encoder: ImageEncoder, loaders: Sequence[Loader]) -> list[Encoded | 
     for load in loaders:
         try:
             image = load()
-        except BagrankError as error:
-            prepared.append(Failed(str(error)))
+            raw = encoder.recipe.pixels(image) if is_neural else encoder.encode(image)
+        except (BagrankError, MemoryError) as error:
+            prepared.append(Failed(str(error) or "the image does not fit in memory"))
             continue
-        raw = encoder.recipe.pixels(image) if is_neural else encoder.encode(image)
         prepared.append(Encoded(raw, signature(Image.fromarray(raw) if is_neural else image)))
     pixels = [item.vector for item in prepared if isinstance(item, Encoded)]
     if not (is_neural and pixels):

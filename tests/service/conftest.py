@@ -5,15 +5,17 @@ from contextlib import ExitStack
 
 import pytest
 
+from bagrank.corpus.records import content_id
 from bagrank.corpus.settings import CrawlSettings
 from bagrank.corpus.store import Store
 from bagrank.features.encoders import Encoders
 from bagrank.service.client import Client
 from bagrank.service.datasets.transfer import import_images
+from bagrank.service.reranker import Reranker
 from bagrank.service.server.app import server_in_thread
 from bagrank.service.settings import ServeSettings
 from tests.corpus.standins import Standins
-from tests.service.serving import HeldReranker, noisy_page
+from tests.service.serving import HeldReranker, cat, crop, noisy_page
 
 
 @pytest.fixture(scope="session")
@@ -73,3 +75,36 @@ def gate(trained):
 def client(server):
     with Client(server.grpc) as connected:
         yield connected
+
+
+@pytest.fixture(scope="session")
+def seen_before(encoders):
+    """One cache of vectors for all tests of `reranker`, since they use the same few photos."""
+    return Reranker(None, encoders).pictures._cache
+
+
+@pytest.fixture
+def reranker(own_store, encoders, seen_before):
+    made = Reranker(Store.open(own_store), encoders)
+    made.pictures._cache = seen_before
+    return made
+
+
+@pytest.fixture
+def add(reranker, tmp_path):
+    def add_images(keyword, images):
+        folder = tmp_path / content_id(keyword.encode())
+        folder.mkdir()
+        for number, data in enumerate(images):
+            (folder / f"{number}.jpg").write_bytes(data)
+        asyncio.run(import_images(reranker.store, keyword, [str(folder)]))
+
+    return add_images
+
+
+@pytest.fixture
+def with_cat(reranker, add):
+    """The most common picture of the crawl is the wrong one."""
+    add("Cat", [*map(cat, range(6)), *(crop("coffee.png", seed) for seed in range(8))])
+    reranker.train("cat")
+    return reranker

@@ -101,9 +101,6 @@ class HeldReranker(Reranker):
         self.held = []
         self.cancelled = []
 
-    def rerank_if_cheap(self, query, *arguments, **options):
-        return None if query == "hold" else super().rerank_if_cheap(query, *arguments, **options)
-
     def rerank(self, query, images, *, cancel=None, **options):
         if query == "hold":
             self.held.append(cancel)

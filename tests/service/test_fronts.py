@@ -29,9 +29,6 @@ class Witness(Reranker):
 
     failure = None
 
-    def rerank_if_cheap(self, *_, **__):
-        return None
-
     def rerank(self, query, images, **options):
         self.asked = {"query": query, "images": list(images)} | options | {"like": list(options["like"])}
         results = [Result(index, 0.9, region=REGION if options["regions"] else None) for index in range(len(images))]

@@ -1,67 +1,111 @@
-import asyncio
+import io
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import msgspec
-import numpy as np
 import pytest
-import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import ImageOps
 
-from bagrank.corpus.records import Term, content_id
-from bagrank.corpus.store import Store
+from bagrank.corpus.records import Category, Sense
 from bagrank.errors import InvalidInputError
-from bagrank.service.datasets.transfer import import_images
-from bagrank.service.model_files import ModelFolder, export_model
 from bagrank.service.records import CancelledCallError, Failed, Stored
 from bagrank.service.reranker import Reranker
-from bagrank.service.scoring import category_model
-from bagrank.service.scoring.judging import Judgement, read_budget
-from bagrank.service.scoring.meaning import Meaning
-from bagrank.service.scoring.training import SHORT_PAGE, merge_short_pages
+from bagrank.service.scoring.query import Query
+from tests.photos import photo
+from tests.service.mixed import CATS, CUPS, MIXED, accepted
 from tests.service.serving import cat, crop, other
 
-CATS = [cat(seed) for seed in range(100, 104)]
-CUPS = [crop("coffee.png", seed) for seed in range(100, 104)]
-ROCKETS = [crop("rocket.jpg", seed) for seed in range(100, 104)]
-MIXED = [*CUPS, *ROCKETS, *CATS]
+
+def scores(ranking):
+    return [result.score for result in sorted(ranking.results, key=lambda result: result.index)]
 
 
-@pytest.fixture
-def reranker(own_store, encoders):
-    return Reranker(Store.open(own_store), encoders)
+def jpeg(image):
+    image.save(file := io.BytesIO(), "JPEG", quality=90)
+    return file.getvalue()
 
 
-@pytest.fixture
-def add(reranker, tmp_path):
-    def add_images(keyword, images):
-        folder = tmp_path / content_id(keyword.encode())
-        folder.mkdir()
-        for number, data in enumerate(images):
-            (folder / f"{number}.jpg").write_bytes(data)
-        asyncio.run(import_images(reranker.store, keyword, [str(folder)]))
-
-    return add_images
+def test_a_new_query_is_guided_by_its_words(reranker):
+    for query, right in (("cat", range(8, 12)), ("Rakete", range(4, 8)), ("animal", range(8, 12)), ("saxophone", ())):
+        ranking = reranker.rerank(query, MIXED)
+        assert (ranking.method, ranking.calibrated, ranking.reads) == ("guided", True, 12)
+        assert accepted(ranking) == set(right)
+        assert bool(ranking.warnings) == (not right)
 
 
-@pytest.fixture
-def with_cat(reranker, add):
-    """The most common picture of the crawl is the wrong one."""
-    add("Cat", [*map(cat, range(6)), *(crop("coffee.png", seed) for seed in range(10))])
-    reranker.train("cat")
-    return reranker
+def test_thorough_asks_the_large_model(reranker):
+    images = MIXED[::4]
+    balanced, thorough = (reranker.rerank("cat", images, effort=effort) for effort in ("balanced", "thorough"))
+    assert accepted(thorough) == {2}
+    assert scores(thorough) != scores(balanced)
 
 
-def accepted(ranking):
-    return {result.index for result in ranking.results if result.score >= 0.5}
+@pytest.mark.parametrize("effort", ["fast", "balanced"])
+@given(order=st.permutations(range(15)))
+def test_the_order_of_a_list_changes_no_score(encoders, seen_before, effort, order):
+    reranker = Reranker(None, encoders)
+    reranker.pictures._cache = seen_before
+    images = [*MIXED, CATS[0], b"", CATS[1] + b"\0"]
+    before = scores(reranker.rerank("cat", images, effort=effort))
+    assert scores(reranker.rerank("cat", [images[i] for i in order], effort=effort)) == [before[i] for i in order]
 
 
-@pytest.mark.parametrize("effort", ["balanced", "thorough"])
-def test_a_new_query_is_guided_by_its_words(reranker, effort):
-    for query, right in (("cat", range(8, 12)), ("Rakete", range(4, 8)), ("saxophone", ())):
-        ranking = reranker.rerank(query, MIXED, effort=effort)
-        assert (ranking.method, ranking.calibrated, accepted(ranking)) == ("guided", True, set(right))
+def test_words_exclude(reranker):
+    assert accepted(reranker.rerank("cat", MIXED, exclude=["rocket"])) == {8, 9, 10, 11}
+    assert accepted(reranker.rerank("animal", MIXED, exclude=["dog", "cat"])) == set()
+    with pytest.raises(InvalidInputError, match="another effort"):
+        reranker.rerank("animal", MIXED, exclude=["cat"], effort="fast")
+
+
+@pytest.mark.parametrize("effort", ["fast", "balanced"])
+def test_an_example_stands_for_words(reranker, effort):
+    ranking = reranker.rerank("", MIXED, like=[crop("rocket.jpg", 1)], effort=effort)
+    assert (accepted(ranking), ranking.calibrated) == ({4, 5, 6, 7}, effort != "fast")
+
+
+def test_an_example_orders_what_the_words_find(reranker):
+    assert reranker.rerank("cat", MIXED, like=CATS[2:3]).results[0].index == 10
+
+
+@pytest.mark.parametrize(
+    ("query", "like", "message"),
+    [
+        ("cat", [CATS[0], b"text"], "Example image 2"),
+        ("https://a.example/a", [], "as `like`"),
+        (" ", [], "empty"),
+    ],
+)
+def test_unusable_examples_are_refused(reranker, query, like, message):
+    with pytest.raises(InvalidInputError, match=message):
+        reranker.rerank(query, MIXED, like=like)
+
+
+def test_a_diverse_page_holds_back_a_mirror_image_and_keeps_the_scores(reranker):
+    woman = photo("astronaut.png")
+    images = [jpeg(woman), jpeg(ImageOps.mirror(woman)), jpeg(photo("camera.png").convert("RGB")), CUPS[0]]
+    plain, diverse = (reranker.rerank("", images, like=images[:3], diverse=wanted) for wanted in (False, True))
+    assert scores(plain) == scores(diverse)
+    assert [result.index for result in plain.results][2:] == [2, 3]
+    assert [result.index for result in diverse.results][1::2] == [2, 3]
+
+
+def test_the_best_region_is_where_the_thing_is(reranker):
+    scene = photo("coffee.png").resize((448, 448))
+    scene.paste(photo("chelsea.png").resize((170, 170)), (278, 0))
+    left, top, width, height = reranker.rerank("cat", [jpeg(scene)], regions=True).results[0].region
+    assert (left + width, top, width < 1, height < 1) == (1, 0, True, True)
+
+
+def test_a_query_that_is_cut_short_says_so(reranker):
+    assert "only its start" in " ".join(reranker.rerank("a cat and " * 40, CATS).warnings)
+
+
+def test_a_file_is_encoded_once_and_again_when_it_changes(reranker, tmp_path):
+    file = tmp_path / "photo.jpg"
+    for data, expected in ((CATS[0], {0}), (CUPS[0], set())):
+        file.write_bytes(data)
+        assert accepted(reranker.rerank("cat", [file])) == expected
 
 
 def test_consensus_ignores_the_query(reranker):
@@ -90,10 +134,10 @@ def test_unreadable_images_come_last_with_their_reasons(reranker, tmp_path):
 
 
 def test_a_request_gives_the_same_scores_whatever_else_goes_on(reranker):
-    images = [*map(other, range(20)), *CATS]
+    images = [*map(other, range(4)), *CATS]
     alone = reranker.rerank("cat", images).results
     assert reranker.rerank("cat", images).results == alone
-    reranker.pictures.clear_cache()
+    reranker = Reranker(reranker.store, reranker.encoders)
     with ThreadPoolExecutor() as threads:
         rankings = list(threads.map(reranker.rerank, ["cup", "cat", "cat"], [MIXED, images, images[5:]]))
     assert rankings[1].results == alone
@@ -118,180 +162,15 @@ def test_a_cancelled_call_stops(reranker):
         reranker.rerank("cat", [CATS[0] + bytes(size) for size in range(1000)], cancel=cancel)
 
 
-def test_training_learns_the_keyword_and_not_the_most_common_picture(with_cat):
-    for query in ("cat", "  ＣＡＴ "):
-        ranking = with_cat.rerank(query, MIXED)
-        assert (ranking.method, ranking.model_version, ranking.reads, accepted(ranking)) == (
-            "model",
-            1,
-            0,
-            {8, 9, 10, 11},
-        )
-    thorough = with_cat.rerank("cat", MIXED, effort="thorough")
-    assert (thorough.reads, accepted(thorough)) == (12, {8, 9, 10, 11})
-    weights = with_cat.weights("cat")
-    assert sum(weights.get(content_id(cat(seed)), 0) for seed in range(6)) > 0.95
-
-
-def test_a_keyword_that_means_nothing_is_learned_from_its_bags(reranker, add):
-    add("xq17", [*map(cat, range(10)), *map(other, range(1, 5))])
-    reranker.train("xq17")
-    assert {result.index for result in reranker.rerank("xq17", MIXED).results[:4]} == {8, 9, 10, 11}
-
-
-def test_other_searches_are_negatives_unless_they_match(with_cat, add):
-    add("tabby", list(map(cat, range(20, 26))))
-    add("rocket", ROCKETS)
-    assert with_cat.train("cat").summary["negatives_from"] == {"rocket": 4}
-
-
-def test_shipped_negatives_that_match_are_dropped(encoders):
-    counts = {query: len(Meaning.of(query, encoders).negatives()) for query in ("elephant", "wrist watch")}
-    assert counts["elephant"] < counts["wrist watch"]
-
-
 def test_the_photo_prior_turns_round_for_drawings(encoders):
     queries = ("airplane", "anchor", "airplane clip art", "dessin de chat")
-    assert [Meaning.of(query, encoders).wants_photos for query in queries] == [1, 1, -1, -1]
+    assert [Query.of(Category(query), encoders.base).wants_photos for query in queries] == [1, 1, -1, -1]
 
 
-def test_marks_make_a_version_that_can_be_rolled_back(with_cat):
-    before = with_cat.rerank("cat", MIXED).results
-    assert with_cat.feedback("cat", ROCKETS[:2], CUPS[:1]).version == 2
-    assert accepted(with_cat.rerank("cat", MIXED)) == set(range(4, 12))
-    assert with_cat.train("cat").summary["marks"] == 3
-    with_cat.store.models.rollback("cat", 1)
-    assert with_cat.rerank("cat", MIXED).results == before
-
-
-def test_marks_at_the_same_time_are_all_kept(with_cat):
-    with ThreadPoolExecutor() as threads:
-        list(threads.map(lambda image: with_cat.feedback("cat", [], [image]), ROCKETS))
-    assert with_cat.store.models.marks("cat") == dict.fromkeys(map(content_id, ROCKETS), False)
-
-
-@pytest.mark.parametrize("others", [(), MIXED])
-def test_feedback_without_a_model_makes_one_and_stores_only_the_marked(reranker, others):
-    reranker.feedback("cat", CATS[:1], CUPS[:1], others=others)
-    ranking = reranker.rerank("cat", MIXED)
-    assert (ranking.method, accepted(ranking)) == ("model", {8, 9, 10, 11})
-    assert set(reranker.store.members("cat")) == {content_id(CATS[0]), content_id(CUPS[0])}
-
-
-@pytest.mark.parametrize(
-    ("right", "wrong", "message"),
-    [([], [], "no marks"), (CATS, CATS, "both right and wrong"), ([CATS[0], b""], [], "Image 2 of the right")],
-)
-def test_bad_marks_change_nothing(reranker, right, wrong, message):
-    with pytest.raises(InvalidInputError, match=message):
-        reranker.feedback("cat", right, wrong)
-    assert reranker.store.categories() == []
-
-
-@pytest.mark.parametrize("right", [[], CATS[:1]])
-def test_marks_on_a_list_of_junk_do_not_make_the_junk_right(reranker, right):
-    reranker.feedback("cat", right, CUPS[:1], others=[*CUPS, *ROCKETS, *(crop("coffee.png", n) for n in range(8))])
-    assert accepted(reranker.rerank("cat", MIXED)) == {8, 9, 10, 11}
-
-
-def test_a_short_marked_list_is_still_read(reranker):
-    reranker.feedback("cat", [], CUPS[:1], others=MIXED)
-    assert reranker.rerank("cat", MIXED).reads == len(MIXED)
-
-
-def test_one_clear_picture_among_junk_is_what_a_crawl_learns(reranker, add):
-    add("cat", [cat(0), *(crop("coffee.png", seed) for seed in range(12))])
-    reranker.train("cat")
-    assert accepted(reranker.rerank("cat", MIXED)) == {8, 9, 10, 11}
-
-
-def test_marks_teach_a_word_that_means_nothing(reranker):
-    reranker.feedback("xq17", [cat(1), cat(2)], CUPS[:1])
-    assert accepted(reranker.rerank("xq17", MIXED)) == {8, 9, 10, 11}
-
-
-def test_marks_turn_a_model_to_the_other_sense(with_cat):
-    with_cat.feedback("cat", [crop("coffee.png", 0)], [cat(0)])
-    assert accepted(with_cat.rerank("cat", MIXED)) == {0, 1, 2, 3}
-
-
-def test_a_mark_overrules_those_on_copies(with_cat):
-    with_cat.feedback("cat", ROCKETS[:1], [])
-    with_cat.feedback("cat", [], [ROCKETS[0] + b"\0"])
-    assert list(with_cat.store.models.marks("cat").values()) == [False, False]
-
-
-def test_training_and_importing_keep_a_lists_lesson_and_the_marks(reranker, tmp_path):
-    images = reranker.feedback("cat", CATS[:1], [], others=MIXED).summary["images"]
-    assert reranker.train("cat").summary["images"] == images == 12
-    _, file = export_model(reranker.store, "cat", tmp_path)
-    reranker.feedback("cat", ROCKETS[:1], [])
-    reranker.import_model(file)
-    assert 4 in accepted(reranker.rerank("cat", MIXED))
-
-
-def test_a_model_of_another_encoder_is_rebuilt_or_refused(with_cat, encoders, tmp_path):
-    label, model = category_model.parse(with_cat.store.models.load("cat")[1], "")
-    old = category_model.dump(msgspec.structs.replace(label, fingerprint="older"), model)
-    with_cat.store.models.put("cat", old, {})
-    assert with_cat.rerank("cat", MIXED).model_version == 3
-    (tmp_path / "cat.bagrank").write_bytes(old)
-    with pytest.raises(InvalidInputError, match="another encoder"):
-        Reranker(None, encoders, ModelFolder(tmp_path)).rerank("cat", MIXED)
-    with pytest.raises(InvalidInputError, match="another encoder"):
-        with_cat.import_model(tmp_path / "cat.bagrank")
-
-
-def test_an_exported_model_ranks_the_same_elsewhere(with_cat, encoders, tmp_path):
-    with_cat.store.put_category("cat", translations=(Term("fr", "chat"),))
-    _, file = export_model(with_cat.store, "cat", tmp_path)
-    second = Store.open(tmp_path / "second")
-    Reranker(second, encoders).import_model(file)
-    expected = with_cat.rerank("cat", MIXED).results
-    for replica in (Reranker(second, encoders), Reranker(None, encoders, ModelFolder(tmp_path))):
-        assert replica.rerank("CAT", MIXED).results == expected
-        assert replica.rerank("chat", MIXED, language="fr").results == expected
-        assert replica.rerank("chat", [], language="en").method == replica.rerank("chat", []).method == "guided"
-
-
-def test_damaged_and_newer_model_files_are_refused(with_cat):
-    data = with_cat.store.models.load("cat")[1]
-    arrays = safetensors.numpy.load(data)
-    newer = arrays | {"header": np.frombuffer(b'{"format": 2}', np.uint8)}
-    with pytest.raises(InvalidInputError, match="Upgrade bagrank"):
-        category_model.parse(safetensors.numpy.save(newer), "it")
-    shortened = (
-        safetensors.numpy.save(arrays | {name: array[1:].copy()})
-        for name, array in arrays.items()
-        if name != "lesson.negatives"
-    )
-    for damaged in (b"", data[:-1], *shortened):
-        with pytest.raises(InvalidInputError, match="damaged"):
-            category_model.parse(damaged, "it")
-
-
-@given(st.lists(st.lists(st.integers(0, 60), max_size=25, unique=True), max_size=8))
-def test_merged_pages_keep_every_image_and_none_is_short(pages):
-    merged = merge_short_pages(pages)
-    assert {image for bag in merged for image in bag} == {image for page in pages for image in page}
-    assert len(merged) == 1 or all(len(set(bag)) == len(bag) >= SHORT_PAGE for bag in merged)
-
-
-@given(st.floats(-50, 50).filter(lambda evidence: abs(evidence) > 1e-9), st.floats(-100, 100))
-def test_appeal_never_moves_an_image_across_the_cut(evidence, appeal):
-    assert (Judgement(np.array([evidence]), np.array([appeal])).scores()[0] > 0.5) == (evidence > 0)
-
-
-def test_the_share_that_is_read_shrinks():
-    assert [read_budget(images) for images in (0, 10, 100, 1000)] == [(0, 0), (10, 10), (16, 44), (52, 140)]
-
-
-def test_ids_follow_the_store(with_cat, add):
-    ids = [Stored(content_id(image)) for image in (cat(0), ROCKETS[0])]
-    assert [bool(result.error) for result in with_cat.rerank("cat", ids).results] == [False, True]
-    add("rocket", ROCKETS)
-    results = with_cat.rerank("cat", ids).results
-    assert not any(result.error for result in results)
-    assert with_cat.rerank_if_cheap("cat", ids).results == results
-    with_cat.store.delete("rocket")
-    assert with_cat.rerank_if_cheap("cat", ids).results[1].error
+def test_a_category_is_ranked_in_its_sense_and_language(reranker):
+    drink = Sense("Q1", "Java", "coffee in a cup")
+    pet = Sense("Q2", "Java", "breed of domestic cat")
+    for sense, other_sense, expected in ((drink, pet, {0, 1, 2, 3}), (pet, drink, {8, 9, 10, 11})):
+        category = reranker.store.claim(Category("java", sense=sense, other_senses=(other_sense,)))
+        assert {result.index for result in reranker.rerank(category.keyword, MIXED).results[:4]} == expected
+    assert accepted(reranker.rerank("chat", MIXED, language="fr")) == {8, 9, 10, 11}

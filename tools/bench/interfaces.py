@@ -94,7 +94,7 @@ def fill(store: Path, categories: int, models: Sequence[Path]) -> None:
     """Add categories of 100 tiny images, which carry the vectors of the `models`."""
     encoders, opened, file = Encoders(), Store.open(store), io.BytesIO()
     pictures = Pictures(None, encoders.settings)
-    vectors = {one.fingerprint: pictures.matrix(one, models) for one in (encoders.small, encoders.glance)}
+    vectors = {one.fingerprint: pictures.matrix(one, models) for one in (encoders.small, encoders.base)}
     Image.new("RGB", (8, 8)).save(file, "PNG")
     record = prepare(file.getvalue(), Provenance()).record
     for category in range(categories):

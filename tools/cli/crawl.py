@@ -31,7 +31,7 @@ from .common import (
     visible,
 )
 from .datasets import EncodeOption, KeepOption, MaxSideOption, NegativeOption, summary
-from .rank import local_reranker, report_ranking, warn_if_unguided
+from .rank import local_reranker, report_ranking
 from .store import describe_sense
 
 if TYPE_CHECKING:
@@ -106,7 +106,6 @@ def search(
 
     learned = asyncio.run(learn())
     printer.finished(learned.crawl)
-    warn_if_unguided(learned.model)
     ranked = rank_stored(opened, reranker, learned.crawl.keyword)
     shown = top or (None if as_json else SHOWN_RESULTS)
     readers = [partial(reranker.pictures.read, Stored(image.id)) for image in ranked.images]

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from .common import HtmlOption, JsonOption, StoreOption, open_store, progress_bars
+from .common import HtmlOption, JsonOption, StoreOption, existing_store, progress_bars
 from .evaluate import EffortOption, app, check_page, evaluate, new_reranker, show
 
 __all__ = ["app"]  # that of `evaluate`, with this command added
@@ -27,7 +27,7 @@ def lists(
     from ..evaluation.lists import evaluate_lists
 
     check_page(html)
-    chosen, opened = in_suites(read_lists(file), suite or ()), open_store(store)
+    chosen, opened = in_suites(read_lists(file), suite or ()), existing_store(store)
     chosen = with_models(chosen, opened) if trained else chosen
     with progress_bars() as progress:
         result, report = evaluate_lists(new_reranker(opened), chosen, effort, zero_shot, progress)

@@ -10,13 +10,15 @@ from typing import NamedTuple
 import jinja2
 
 from ...corpus.records import Provenance
+from ...corpus.redaction import shown_provenance
 from ...errors import BagrankError
 from ...features.decode import decode
-from ...service.records import Ranking
+from ...service.records import CUT, Ranking
 
 THUMBNAIL = 240
 
 _pages = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")), autoescape=True)
+_pages.filters["shown"] = shown_provenance
 
 
 class Picture(NamedTuple):
@@ -27,7 +29,13 @@ class Picture(NamedTuple):
     relevant: bool | None = None
 
 
-def thumbnail(read: Callable[[], bytes]) -> str | None:
+class Thumbnail(NamedTuple):
+    address: str
+    width: int
+    height: int
+
+
+def thumbnail(read: Callable[[], bytes]) -> Thumbnail | None:
     """A data URI of a new JPEG, so that nothing of the original file reaches the page; None if it can't be read."""
     try:
         image = decode(read(), THUMBNAIL // 2)
@@ -36,7 +44,7 @@ def thumbnail(read: Callable[[], bytes]) -> str | None:
     image.thumbnail((THUMBNAIL, THUMBNAIL))
     file = io.BytesIO()
     image.save(file, "JPEG", quality=80)
-    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return Thumbnail(f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}", *image.size)
 
 
 def write_gallery(
@@ -55,6 +63,7 @@ def write_gallery(
         thumbnails=thumbnails,
         engines={pictures[index].provenance.engine for index in shown},
         note=note,
+        cut=CUT,
     )
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(page, encoding="utf-8")

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from .common import AllowHostOption, JsonOption, StoreOption, open_store, print_json, print_table, stderr
+from .common import AllowHostOption, JsonOption, StoreOption, existing_store, print_json, print_table, stderr
 from .rank import LanguageOption, fetch, local_reranker, print_versions
 
 app = typer.Typer()
@@ -21,24 +21,26 @@ def feedback(
     right: Annotated[list[str] | None, typer.Option(metavar="IMAGE", help="It shows the keyword.")] = None,
     wrong: Annotated[list[str] | None, typer.Option(metavar="IMAGE", help="It does not.")] = None,
     others: Annotated[
-        list[str] | None, typer.Option("--list", metavar="IMAGE", help="The whole list, for a keyword with no model.")
+        list[str] | None, typer.Option("--list", metavar="IMAGE", help="The whole list that the marks are from.")
     ] = None,
+    forget: Annotated[list[str] | None, typer.Option(metavar="IMAGE", help="Take its mark back.")] = None,
     language: LanguageOption = None,
     allow_host: AllowHostOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Mark images as right or wrong, and make a new model version with them."""
+    """Mark images as right or wrong, or take marks back. Each call makes a new model version."""
     from ...corpus.lists.sources import expand
 
-    good, bad, rest = (fetch(expand(images or []), allow_host) for images in (right, wrong, others))
-    print_versions([local_reranker(store).feedback(keyword, good, bad, others=rest, language=language)], as_json)
+    good, bad, rest, gone = (fetch(expand(images or []), allow_host) for images in (right, wrong, others, forget))
+    version = local_reranker(store).feedback(keyword, good, bad, others=rest, forget=gone, language=language)
+    print_versions([version], as_json)
 
 
 @model.command()
 def versions(keyword: str, store: StoreOption = None, as_json: JsonOption = False) -> None:
     """List the versions, oldest first."""
-    models = open_store(store).models
+    models = existing_store(store).models
     current = models.load(keyword)[0].version
     rows = [
         {"version": one.version, "current": one.version == current, "created": one.created, **one.summary}
@@ -69,7 +71,9 @@ def rollback(
     as_json: JsonOption = False,
 ) -> None:
     """Make an earlier version current again, with its marks."""
-    print_versions([open_store(store).models.rollback(keyword, version)], as_json)
+    from ...service import history
+
+    print_versions([history.rollback(existing_store(store), keyword, version)], as_json)
 
 
 @model.command()
@@ -85,7 +89,7 @@ def export(
 
     if file.endswith(("/", os.sep)):
         Path(file).mkdir(parents=True, exist_ok=True)
-    exported, written = export_model(open_store(store), keyword, Path(file), version)
+    exported, written = export_model(existing_store(store), keyword, Path(file), version)
     print_versions([exported], as_json)
     stderr.print(f"Wrote {written}")
 

@@ -9,7 +9,7 @@ import typer
 from msgspec.structs import asdict
 
 from ...errors import BagrankError, InvalidInputError
-from ...service.records import Effort, Features, ImageInput, Ranking, Url
+from ...service.records import Effort, Failed, Features, ImageInput, Ranking, Url, split_query
 from ...settings import load
 from .common import (
     AllowHostOption,
@@ -18,12 +18,14 @@ from .common import (
     JsonOption,
     RayOption,
     StoreOption,
+    existing_store,
     open_store,
     print_json,
     progress_bars,
     stderr,
     stdout,
     store_path,
+    visible,
 )
 
 if TYPE_CHECKING:
@@ -49,7 +51,7 @@ def train(
     """Learn what a keyword looks like from its stored bags."""
     if bool(keywords) == everything:
         raise InvalidInputError("Name the keywords to train, or give --all.")
-    opened = open_store(store)
+    opened = existing_store(store)
     if everything:
         keywords = [found.keyword for found in opened.categories() if found.bags and not found.negative]
     names = [opened.category(keyword).keyword for keyword in keywords or []]
@@ -69,17 +71,24 @@ def train(
             else:
                 stderr.print(f"{name}: {outcome}")
     print_versions(trained, as_json)
-    for version in trained:
-        warn_if_unguided(version)
     if len(trained) < len(names):
         raise BagrankError(f"{len(names) - len(trained)} of {len(names)} keywords could not be trained.")
 
 
 @app.command()
 def rerank(
-    query: str,
+    query: Annotated[str, typer.Argument(help='Words, an example image\'s URL, or "" with --like.')],
     images: Annotated[list[str], typer.Argument(metavar="IMAGE...", help="Files, folders, URLs or lists of them.")],
-    effort: Annotated[Effort, typer.Option(help="How much the text model reads: nothing, a few, all.")] = "balanced",
+    exclude: Annotated[
+        list[str] | None, typer.Option("--not", metavar="TEXT", help="What the images should not show.")
+    ] = None,
+    like: Annotated[list[str] | None, typer.Option(metavar="IMAGE", help="An example of what is wanted.")] = None,
+    diverse: Annotated[bool, typer.Option("--diverse", help="Keep a photo's crops and mirror images apart.")] = False,
+    no_model: Annotated[bool, typer.Option("--no-model", help="Rank as if nothing had been learned.")] = False,
+    regions: Annotated[bool, typer.Option("--regions", help="Give each image's best region, as --html does.")] = False,
+    effort: Annotated[
+        Effort, typer.Option(help="`fast` needs no text model; `thorough` adds the large one, a 3.5 GB download.")
+    ] = "balanced",
     language: LanguageOption = None,
     top: Annotated[int | None, typer.Option(min=1, metavar="N", help="Show only the best N.")] = None,
     push_down_duplicates: Annotated[
@@ -97,18 +106,31 @@ def rerank(
 ) -> None:
     """Order images by how surely they show the query."""
     from ...corpus.lists.sources import expand
+    from ...service.addresses import example_at
 
     sources = expand(images)
     server_downloads = server and not allow_host and not html
     inputs = [] if server_downloads else fetch(sources, allow_host)
-    options = {"effort": effort, "language": language, "push_down_duplicates": push_down_duplicates}
+    words, address = split_query(query)
+    examples: list[ImageInput | Url] = [example_at(address)] if address else []
+    examples += _located(expand(like or []))
+    options = {
+        "effort": effort,
+        "language": language,
+        "push_down_duplicates": push_down_duplicates,
+        "exclude": exclude or [],
+        "like": examples if server_downloads else _downloaded(examples, allow_host),
+        "diverse": diverse,
+        "use_model": not no_model,
+        "regions": regions or (html is not None and effort != "fast"),
+    }
     if server:
         from ...service.client import Client
 
         with Client(server, api_key, tls_ca or tls) as client:
-            ranking = client.rerank(query, _located(sources) if server_downloads else inputs, **options)
+            ranking = client.rerank(words, _located(sources) if server_downloads else inputs, **options)
     else:
-        ranking = local_reranker(store, create=False).rerank(query, inputs, **options)
+        ranking = local_reranker(store, create=False).rerank(words, inputs, **options)
     readers = [partial(_read, image) for image in inputs]
     report_ranking(ranking, [source.provenance for source in sources], readers, top, html, as_json)
 
@@ -117,14 +139,20 @@ def local_reranker(store: Path | None, create: bool = True) -> "Reranker":
     from ...features.encoders import Encoders
     from ...service.reranker import Reranker
 
-    return Reranker(open_store(store) if create or store_path(store).is_dir() else None, Encoders())
+    if create:
+        return Reranker(open_store(store), Encoders())
+    return Reranker(existing_store(store) if store or store_path(store).is_dir() else None, Encoders())
 
 
 def fetch(sources: Sequence["Source"], allow_hosts: list[str] | None) -> list[ImageInput]:
     """Paths as they are, and URLs downloaded."""
-    images = _located(sources)
-    if not any(source.is_url for source in sources):
-        return [image for image in images if isinstance(image, Path)]
+    return _downloaded(_located(sources), allow_hosts)
+
+
+def _downloaded(images: Sequence[ImageInput | Url], allow_hosts: list[str] | None) -> list[ImageInput]:
+    at_hand: list[ImageInput] = [image for image in images if not isinstance(image, Url)]
+    if len(at_hand) == len(images):
+        return at_hand
     import asyncio
 
     from ...corpus.download.downloader import Downloader
@@ -147,18 +175,24 @@ def report_ranking(
     as_json: bool,
 ) -> None:
     """Print the ranking, and write its gallery. The sequences are in the order as returned."""
+    from ...corpus.redaction import shown
+
     results = ranking.results[:top]
+    names = [
+        shown(provenance.source) if "://" in provenance.source else provenance.source for provenance in provenances
+    ]
     if as_json:
-        rows = [asdict(result) | {"source": provenances[result.index].source} for result in results]
+        rows = [asdict(result) | {"source": names[result.index]} for result in results]
         print_json(asdict(ranking) | {"results": rows})
     else:
-        meaning = "" if ranking.calibrated else "; a score says how typical an image is of the list"
-        stderr.print(f"Ranked by the method {ranking.method!r}{meaning}.")
+        stderr.print(f"Ranked by the method {ranking.method!r}.")
         for result in results:
             copy = result.duplicate_of
-            remark = result.error or (copy is not None and f"copy of {provenances[copy].source}")
-            line = f"{result.score:.3f}  {provenances[result.index].source}"
-            print(_printable(f"{line}  ({remark})" if remark else line))
+            remark = result.error or (copy is not None and f"copy of {names[copy]}")
+            line = f"{result.score:.3f}  {names[result.index]}"
+            print(visible(f"{line}  ({remark})" if remark else line))
+    for warning in ranking.warnings:
+        stderr.print(f"Warning: {warning}")
     if html:
         from .gallery import Picture, write_gallery
 
@@ -167,6 +201,8 @@ def report_ranking(
 
 
 def print_versions(versions: Sequence["Version"], as_json: bool) -> None:
+    for warning in (warning for version in versions for warning in version.summary.get("warnings", ())):
+        stderr.print(f"Warning: {warning}")
     if as_json:
         print_json([{"keyword": version.name, "version": version.version, **version.summary} for version in versions])
         return
@@ -175,21 +211,11 @@ def print_versions(versions: Sequence["Version"], as_json: bool) -> None:
         stdout.print(f"{version.name}: version {version.version} ({counts.format(**version.summary)})")
 
 
-def warn_if_unguided(version: "Version") -> None:
-    if version.summary["features"] != "sift" and not version.summary["guided"]:
-        stderr.print(
-            f"Warning: the text model sees no {version.name!r} in these images, so the model learned what they have in "
-            "common. If that is wrong, add better images or mark some with `bagrank feedback`."
-        )
-
-
-def _located(sources: Sequence["Source"]) -> list[Path | Url]:
-    return [Url(source.location) if source.is_url else Path(source.location) for source in sources]
-
-
-def _printable(line: str) -> str:
-    """A name from the web must not steer the terminal."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in line)
+def _located(sources: Sequence["Source"]) -> list[ImageInput | Url]:
+    return [
+        Failed(source.problem) if source.problem else Url(source.location) if source.is_url else Path(source.location)
+        for source in sources
+    ]
 
 
 def _read(image: ImageInput) -> bytes:

@@ -78,12 +78,11 @@ def show(keyword: str, store: StoreOption = None, as_json: JsonOption = False) -
 @app.command()
 def delete(keyword: str, store: StoreOption = None, as_json: JsonOption = False) -> None:
     """Delete a category, its models, and the images that no other category uses."""
-    from ...corpus.store import training_turn
+    from ...service import history
 
     opened = existing_store(store)
-    with training_turn(opened.path):
-        keyword = opened.category(keyword).keyword
-        freed = opened.delete(keyword)
+    keyword = opened.category(keyword).keyword
+    freed = history.delete(opened, keyword)
     if as_json:
         print_json({"keyword": keyword, "freed_images": freed})
     else:

@@ -21,7 +21,6 @@ from ...progress import Progress, silent
 from ...service.feature_sets import feature_set
 from ...service.records import Effort, Failed
 from ...service.reranker import Reranker
-from ...service.scoring import category_model
 from .layout import CategoryFolders, images_in
 from .own_features import OwnFeatures
 from .report import Judged, Report, Table, curves, percent, worst_mistakes
@@ -164,7 +163,7 @@ class _StoredModel(_Model):
     def __init__(self, reranker: Reranker, store: Store, keyword: str, effort: Effort) -> None:
         self._reranker = reranker
         self._effort: Effort = effort
-        self._label, _ = category_model.parse(store.models.load(keyword)[1], f"The model of {keyword!r}")
+        self._label = reranker.versions.load(store.models.load(keyword)[0]).label
         negatives = (image for name in self._label.negatives_from for image in store.members(name))
         super().__init__(store, keyword, self._label.features, self._label.ids, negatives)
 

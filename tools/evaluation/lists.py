@@ -9,14 +9,13 @@ import numpy as np
 
 from ...mil.metrics import average_precision, ndcg, precision_at, precision_at_recall
 from ...progress import Progress, silent
-from ...service.records import Effort, Method
+from ...service.records import CUT, Effort, Method
 from ...service.reranker import Reranker
-from ...service.scoring.meaning import prompt
+from ...service.scoring.query import text_vector
 from .labelled_lists import LabelledList
 from .report import Judged, Report, Table, curves, percent, worst_mistakes
 from .scoring import contents, scores_in_order, vectors_of
 
-CUT = 0.5
 WORST_LISTS = 10
 
 RANKERS = {"as_returned": "As returned", "zero_shot": "Zero-shot SigLIP 2", "bagrank": "bagrank"}
@@ -99,10 +98,10 @@ def evaluate_lists(
 
 
 def _zero_shot(reranker: Reranker, lists: Sequence[LabelledList], progress: Progress) -> list[np.ndarray]:
-    """Cosines with the query's prompt. Lists without a relevant image are not measured, so they are not encoded."""
+    """Cosines with bagrank's own vector of the words. Lists with nothing relevant are not measured, or encoded."""
     files = [image for one in lists if any(one.relevant) for image in one.images]
     vectors = vectors_of(reranker, reranker.encoders.stock, files, "Zero-shot SigLIP 2", progress)
-    texts = [reranker.encoders.text(prompt(one.query)) for one in lists]
+    texts = [text_vector(one.query, reranker.encoders.base, one.language) for one in lists]
     return [
         np.array([vectors[image] @ text if image in vectors else -1.0 for image in one.images])
         for one, text in zip(lists, texts, strict=True)

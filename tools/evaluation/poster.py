@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from ...corpus import records
 from ...corpus.crawl.importing import pages_of
 from ...corpus.lists.sources import image_files
 from ...errors import InvalidInputError, NotFoundError
@@ -18,8 +19,7 @@ from ...progress import Progress, silent
 from ...service.feature_sets import feature_set
 from ...service.records import Features
 from ...service.reranker import Reranker
-from ...service.scoring.meaning import Meaning
-from ...service.scoring.training import fit_model, guided_lesson
+from ...service.training import Training
 from .layout import CategoryFolders, images_in, subfolders
 from .own_features import OwnFeatures
 from .report import Plot, Report, Table, percent
@@ -120,19 +120,20 @@ class _Laboratory:
     def __init__(
         self, reranker: Reranker, data: Data, features: Features | OwnFeatures, name: str, progress: Progress
     ) -> None:
-        self._data, self._progress, self._name, self._encoders = data, progress, name, reranker.encoders
+        self._data, self._progress, self._name = data, progress, name
+        self._training: Training | None = None
         training = [*(image for one in data.categories for bag in one.bags for image in bag), *data.junk]
         tests = [*(image for one in data.categories for image in one.test), *data.background]
         if isinstance(features, OwnFeatures):
-            self._vectors, self._glances = features.vectors.of_files([*training, *tests]), {}
+            self._vectors = features.vectors.of_files([*training, *tests])
             self._negatives = {one.keyword: _own_negatives(features, data, one.keyword) for one in data.categories}
             self._gamma, self._svm_cost = "scale", None
             return
-        encoder, negatives, uses_text = feature_set(features, self._encoders)
+        encoder, negatives, uses_text = feature_set(features, reranker.encoders)
         self._negatives = {one.keyword: negatives for one in data.categories}
         self._gamma, self._svm_cost = 1.0, _SVM_COSTS[features]
         self._vectors = vectors_of(reranker, encoder, [*training, *tests], self._name, progress)
-        self._glances = vectors_of(reranker, self._encoders.glance, training if uses_text else [], "Reading", progress)
+        self._training = Training(reranker.encoders, reranker.pictures) if uses_text else None
 
     def errors(self, category: Category, true_labels: bool = False) -> Errors:
         """Train each method on the category's bags, and test it against the background."""
@@ -152,8 +153,8 @@ class _Laboratory:
             "smil": _fitted(SparseMIL(gamma=self._gamma, rounds=0), rows, against),
             "refined": _fitted(SparseMIL(gamma=self._gamma), rows, against),
         }
-        if self._glances:
-            scorers["bagrank"] = self._trained(category.keyword, bags)
+        if self._training:
+            scorers["bagrank"] = _trained(self._training, category.keyword, bags)
         if true_labels:
             true = [image for bag in bags for image in bag if image in self._data.relevant]
             scorers["true_labels"] = _fitted(svm(), [self._rows(true)], against)
@@ -186,14 +187,11 @@ class _Laboratory:
     def _rows(self, images: Sequence[Path]) -> np.ndarray:
         return np.stack([self._vectors[image] for image in images])
 
-    def _trained(self, keyword: str, bags: list[list[Path]]) -> Scorer:
-        """As `bagrank train` does it in a store with no other search."""
-        images = list(dict.fromkeys(image for bag in bags for image in bag))
-        place, meaning = {image: row for row, image in enumerate(images)}, Meaning.of(keyword, self._encoders)
-        logits = meaning.logits(np.stack([self._glances[image] for image in images]))
-        pages = [[place[image] for image in bag] for bag in bags]
-        model = fit_model(guided_lesson(self._rows(images), pages, meaning, lambda rows: logits[list(rows)]))
-        return lambda vectors: model.judge(vectors).scores()
+
+def _trained(training: Training, keyword: str, bags: list[list[Path]]) -> Scorer:
+    """The model of `bagrank train` by itself, as the effort `fast` uses it. If it learns nothing, all scores tie."""
+    learned = training.model(records.Category(keyword), bags, "dinov2").learned
+    return learned.function.decision if learned else lambda vectors: np.zeros(len(vectors))
 
 
 def _own_negatives(features: OwnFeatures, data: Data, keyword: str) -> np.ndarray:

@@ -35,4 +35,4 @@ def vectors_of(
     """Each distinct file's vector. Files that can't be read are left out."""
     distinct = list(dict.fromkeys(files))
     matrix = reranker.pictures.matrix(encoder, distinct, progress=progress, stage=stage)
-    return {file: row for file, row in zip(distinct, matrix, strict=True) if not np.isnan(row[0])}
+    return {file: row for file, row in zip(distinct, matrix, strict=True) if not np.isnan(row).any()}

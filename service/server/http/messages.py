@@ -9,8 +9,8 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from ....errors import InvalidInputError
+from ...addresses import image_at
 from ...records import MAX_IMAGES, Failed, ImageInput, Stored, Url
-from ..addresses import image_at
 from ..admission import Call
 from ..core import Core
 

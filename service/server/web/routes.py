@@ -14,13 +14,13 @@ import msgspec
 from aiohttp import web
 
 from ....corpus.crawl.plan import CrawlRequest
-from ....corpus.records import StoredImage, Version
+from ....corpus.records import StoredImage
 from ....corpus.store import Store
-from ....errors import BagrankError, NotFoundError
+from ....errors import NotFoundError
 from ....features.decode import decode
+from ... import history
 from ...datasets.export import export
 from ...learn import rank_stored
-from ...models import training_turn
 from ..core import Core, notes_of
 from ..http.guard import SESSION_COOKIE, session_token
 from ..http.messages import CORE, Documents, images_of, read, reply
@@ -153,7 +153,7 @@ async def rollback(request: web.Request) -> web.Response:
     core = request.app[CORE]
     async with core.admission.admit() as call:
         body = await read(request, call, Undo)
-        model = await call.run(partial(_undone, core.writable_store(), body))
+        model = await call.run(partial(history.rollback, core.writable_store(), body.keyword, undoing=body.version))
     return reply({"version": model.version})
 
 
@@ -220,14 +220,6 @@ def store_of(core: Core) -> Store:
     if core.reranker.store is None:
         raise NotFoundError("This server has models but no store of images.")
     return core.reranker.store
-
-
-def _undone(store: Store, undo: Undo) -> Version:
-    with training_turn(store):
-        current = store.models.current(undo.keyword)
-        if current and current.version != undo.version:
-            raise BagrankError("The model has changed since that mark. Mark the image again instead.")
-        return store.models.rollback(undo.keyword)
 
 
 def _described(image: StoredImage) -> dict[str, object]:

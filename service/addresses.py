@@ -2,7 +2,8 @@
 
 import pybase64
 
-from ..records import Failed, Url
+from ..errors import InvalidInputError
+from .records import Failed, Url
 
 _HEAD = 256
 
@@ -22,3 +23,11 @@ def image_at(text: str, may_be_bare: bool = False) -> bytes | Url | Failed | Non
         return pybase64.b64decode(text if text.endswith("=") else text + "==")  # some encoders leave out the padding
     except ValueError:
         return Failed("the image's base64 is damaged")
+
+
+def example_at(address: str) -> bytes | Url | Failed:
+    """The image that a query stands for, as `records.split_query` gives its address."""
+    image = image_at(address)
+    if image is None:
+        raise InvalidInputError("The query is a data URI that is not in base64. Give it as data:image/jpeg;base64,...")
+    return image

@@ -1,0 +1,27 @@
+"""Going back to an earlier version, and deleting. Like every change to a model, they take the store's one lock."""
+
+from ..corpus.records import Version
+from ..corpus.store import Store, training_turn
+from ..errors import BagrankError
+
+
+def rollback(store: Store, keyword: str, version: int | None = None, *, undoing: int | None = None) -> Version:
+    """Make a version current again: by default the one that the current one replaced.
+
+    With `undoing`, only while that version is current. A photo that was stored only for a mark that goes is removed;
+    the later version keeps its vectors, and so the mark.
+    """
+    with training_turn(store.path):
+        current = store.models.current(keyword)
+        if undoing is not None and current and current.version != undoing:
+            raise BagrankError("The model has changed since that mark. Mark the image again instead.")
+        marked = store.models.marks(keyword)
+        restored = store.models.rollback(keyword, version)
+        store.release_images(keyword, marked)
+        return restored
+
+
+def delete(store: Store, keyword: str) -> int:
+    """Delete a category with its bags, models and marks. Returns how many images no other category used."""
+    with training_turn(store.path):
+        return store.delete(keyword)

@@ -1,0 +1,129 @@
+"""What the text model makes of a query: bare words, or a category's word in its sense."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from ...corpus.records import Category, Sense, base_language, distinct, normalise
+from .background import background, unit
+
+LOGIT_SCALE = 112.6689
+"""SigLIP 2's own. Its bias is left out, since the combiner has one."""
+NEAR_PHRASES = 32
+MOST_TRANSLATIONS = 4
+MOST_RIVALS = 4
+KNOWN = 0.087
+"""The text model knows words that are this much nearer to one phrase of the bank than to the mean phrase."""
+
+_SENTENCES = {
+    "en": "this is a photo of a {}.",
+    "ar": "هذه صورة {}.",
+    "cs": "toto je fotografie: {}.",
+    "da": "dette er et foto af {}.",
+    "de": "das ist ein foto von {}.",
+    "es": "esta es una foto de {}.",
+    "fi": "tämä on valokuva: {}.",
+    "fr": "ceci est une photo de {}.",
+    "id": "ini adalah foto {}.",
+    "it": "questa è una foto di {}.",
+    "ja": "これは{}の写真です。",
+    "ko": "이것은 {} 사진입니다.",
+    "nl": "dit is een foto van {}.",
+    "no": "dette er et bilde av {}.",
+    "pl": "to jest zdjęcie: {}.",
+    "pt": "esta é uma foto de {}.",
+    "ru": "это фотография: {}.",
+    "sv": "det här är ett foto av {}.",
+    "tr": "bu bir {} fotoğrafı.",
+    "uk": "це фотографія: {}.",
+    "vi": "đây là ảnh chụp {}.",
+    "zh": "这是一张{}的照片。",
+}
+"""A sentence in the query's language tells French "chat" from English. Other languages take the English one."""
+
+
+class TextEncoder(Protocol):
+    def text(self, sentence: str, /) -> np.ndarray: ...
+
+
+def sentence(words: str, language: str | None = None) -> str:
+    return _SENTENCES.get(base_language(language or ""), _SENTENCES["en"]).format(normalise(words))
+
+
+def text_vector(words: str, encoder: TextEncoder, language: str | None = None) -> np.ndarray:
+    """The mean of the bare words and their sentence, which ranks better than either."""
+    return unit(encoder.text(normalise(words)) + encoder.text(sentence(words, language)))
+
+
+def logits(pictures: np.ndarray, texts: np.ndarray) -> np.ndarray:
+    """Of each picture vector, for one text vector or for (dimensions, texts)."""
+    parts = np.array_split(pictures, 1 + len(pictures) // 256)  # half-precision input is widened a part at a time
+    return LOGIT_SCALE * np.concatenate([part.astype(np.float32) @ texts for part in parts]).astype(np.float64)
+
+
+def category_vector(category: Category, encoder: TextEncoder) -> np.ndarray:
+    """The word, its translations and its sense's description count a third each."""
+    parts = [text_vector(category.word, encoder, category.language)]
+    foreign = (term for term in category.translations if normalise(term.text) != normalise(category.word))
+    terms = distinct(sorted(foreign, key=lambda term: term.language != "en"), lambda term: term.text)
+    if terms:
+        vectors = [text_vector(term.text, encoder, term.language) for term in terms[:MOST_TRANSLATIONS]]
+        parts.append(unit(np.sum(vectors, axis=0)))
+    if category.sense and (described := _described(category.sense, category)):
+        parts.append(encoder.text(described))
+    return unit(np.sum(parts, axis=0))
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    vector: np.ndarray
+    words: np.ndarray
+    """The bare words' vector."""
+    wording: np.ndarray
+    """What the sentence "this is a photo of" adds to it."""
+    senses: np.ndarray | None = None
+    """The chosen sense's description, and then those of the senses that were passed over."""
+
+    @classmethod
+    def of(cls, category: Category, encoder: TextEncoder) -> "Query":
+        words = encoder.text(normalise(category.word))
+        wording = encoder.text(sentence(category.word, category.language)) - words
+        senses = [category.sense, *category.other_senses[:MOST_RIVALS]] if category.sense else []
+        described = [_described(sense, category) for sense in senses]
+        vectors = [encoder.text(text) for text in described if text] if described and described[0] else []
+        return cls(category_vector(category, encoder), words, wording, np.array(vectors) if len(vectors) > 1 else None)
+
+    @cached_property
+    def near_phrases(self) -> np.ndarray:
+        """The mean of the bank's phrases that are most like the query: its kind of thing, without the particulars."""
+        phrases = background().phrases
+        return phrases[np.argsort(-phrases @ self.vector)[:NEAR_PHRASES]].mean(axis=0)
+
+    @cached_property
+    def is_known(self) -> bool:
+        """Product codes and rare Latin names are about as far from every phrase."""
+        cosines = background().phrases @ self.vector
+        return bool(cosines.max() - cosines.mean() >= KNOWN)
+
+    @cached_property
+    def wants_photos(self) -> float:
+        """1, falling to -1 for a query that asks for drawings, logos, toys and the like."""
+        other_kind = (background().other_words @ self.words).max() - (background().photo_words @ self.words).max()
+        return float(np.interp(other_kind, [0.02, 0.04], [1, -1]))
+
+    @cached_property
+    def background_logits(self) -> np.ndarray:
+        return logits(background().pictures, self.vector)
+
+    def negatives(self) -> np.ndarray:
+        """The shipped negatives, less the tenth that match best."""
+        return background().centres[self.background_logits <= np.quantile(self.background_logits, 0.9)]
+
+
+def _described(sense: Sense, category: Category) -> str:
+    """Empty for a sense with no description, which says nothing that the word doesn't."""
+    label = sense.english_label if sense.english_description else sense.label
+    description = sense.english_description or sense.description
+    return description and normalise(f"{label or category.word}, {description}")

@@ -1,0 +1,120 @@
+"""Fit the combiner, and report it cross-validated by query.
+
+Run as `python -m bagrank.tools.shipped.combiner PAGES.json LISTS.json`; `--write` replaces the file that ships.
+"""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Annotated
+
+import msgspec
+import numpy as np
+import typer
+from sklearn.metrics import f1_score
+
+from ...mil.metrics import average_precision
+from ...service.scoring import combiner as shipped
+from ...service.scoring.combiner import Combiner, Weights, best_rows, context
+from ...service.scoring.evidence import Pieces, region_pieces
+from ...service.scoring.examples import likeness_pieces
+from ...service.scoring.query import category_vector
+from ..cli.common import print_table
+from .fitting import Case, fit_odds, fit_order
+from .labelled import Labelled, Vectors, by_suite, held_out, precisions, read_labelled
+
+PART_WEIGHTS = dict.fromkeys(("first half", "second half"), 0.15) | dict.fromkeys(
+    ("few", "few, a third right", "unrelated", "few unrelated"), 0.1
+)
+"""Beside the whole list's 1. The other parts count `RARE_PART`."""
+RARE_PART = 0.03
+OTHER_LISTS = 0.3
+"""For the cut, the weight of lists beside the pages', unless nothing in them is relevant."""
+
+
+def fit(lists: Sequence[Labelled], second_look: Weights | None) -> Combiner:
+    """With no `second_look` given, it is fitted too, which needs the large model."""
+    names = list(lists[0].evidence.pieces)
+    order = fit_order([Case(one.evidence.pieces, one.relevant, one.suite) for one in lists], names)
+    cut = fit_odds([case for one in lists for case in _cut_cases(one, order)])
+    likeness = fit_odds([_likeness_case(one) for one in lists if one.relevant.sum() > 1])
+    combiner = Combiner(order, cut, second_look or {}, likeness)
+    if second_look is not None:
+        return combiner
+    cases = []
+    for one in (one for one in lists if one.is_page):
+        log_odds = combiner.log_odds(one.evidence)
+        best = best_rows(log_odds)
+        cases.append(Case(_large(one, best) | {"log_odds": log_odds[best]}, one.relevant[best], one.suite))
+    weights = fit_order(cases, list(cases[0].pieces))
+    return msgspec.structs.replace(combiner, second_look=weights | {"log_odds": round(weights["log_odds"] - 1, 4)})
+
+
+def report(lists: Sequence[Labelled], second_look: Weights | None) -> None:
+    combiners = dict(held_out(lists, lambda part: fit(part, second_look)))
+    for is_page in dict.fromkeys(one.is_page for one in lists):
+        chosen = {one: combiner for one, combiner in combiners.items() if one.is_page == is_page}
+        odds = {one: combiner.log_odds(one.evidence) for one, combiner in chosen.items()}
+        measured = [one for one in chosen if one.relevant.any()]
+        columns = {
+            "AP": precisions(odds),
+            "AP of two halves": {one: _merged_precision(one, chosen[one]) for one in measured},
+            "F1 at 0.5": {one: float(f1_score(one.relevant, odds[one] >= 0)) for one in measured},
+            "Accepted": {one: float((odds[one] >= 0).mean()) for one in chosen},
+        }
+        if is_page and second_look is None:
+            columns["AP, thorough"] = precisions({one: _thorough(one, chosen[one]) for one in measured})
+        means = [by_suite(values) for values in columns.values()]
+        means = [mean | {"Mean": fmean(mean.values())} for mean in means]
+        rows = [(suite, *(f"{mean[suite]:.4f}" if suite in mean else "" for mean in means)) for suite in means[3]]
+        print_table(("Suite", *columns), rows, "Cross-validated by query")
+
+
+def _cut_cases(one: Labelled, order: Weights) -> Iterator[Case]:
+    weight = 1 if one.is_page or not one.relevant.any() else OTHER_LISTS
+    yield Case(context(order, one.evidence), one.relevant, one.suite, weight)
+    for name, part in one.parts.items():
+        share = PART_WEIGHTS.get(name, RARE_PART)
+        yield Case(context(order, part.evidence), part.relevant, f"{one.suite}, {name}", weight * share)
+
+
+def _likeness_case(one: Labelled) -> Case:
+    """The first relevant image is the example for the rest."""
+    example, small, wholes = np.argmax(one.relevant), one.small(), one.regions()[:, 0].astype(np.float32)
+    rest = np.arange(len(small)) != example
+    pieces = likeness_pieces(small[rest], small[~rest], (wholes[rest], wholes[~rest]))
+    return Case(pieces, one.relevant[rest], one.suite)
+
+
+def _large(one: Labelled, rows: np.ndarray) -> Pieces:
+    large = one.vectors.encoders.large
+    return region_pieces(one.vectors.of(large, one.part(rows).files), category_vector(one.category, large))
+
+
+def _thorough(one: Labelled, combiner: Combiner) -> np.ndarray:
+    log_odds = combiner.log_odds(one.evidence)
+    best = best_rows(log_odds)
+    log_odds[best] = combiner.second_opinion(log_odds[best], _large(one, best))
+    return log_odds
+
+
+def _merged_precision(one: Labelled, combiner: Combiner) -> float:
+    halves = [half for name, half in one.parts.items() if name.endswith("half")]
+    odds = np.concatenate([combiner.log_odds(half.evidence) for half in halves])
+    return average_precision(np.concatenate([half.relevant for half in halves]), odds)
+
+
+def main(
+    files: Annotated[list[Path], typer.Argument(help="Labelled result pages, then any other labelled lists.")],
+    thorough: Annotated[bool, typer.Option(help="Also fit the large model's weights, or keep them.")] = True,
+    write: Annotated[bool, typer.Option("--write", help="Replace the file that ships.")] = False,
+) -> None:
+    lists = read_labelled(files, Vectors())
+    second_look = None if thorough else shipped.combiner().second_look
+    report(lists, second_look)
+    if write:
+        shipped.FILE.write_bytes(msgspec.json.format(msgspec.json.encode(fit(lists, second_look))) + b"\n")
+
+
+if __name__ == "__main__":
+    typer.run(main)
