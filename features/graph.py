@@ -168,22 +168,26 @@ class GraphBuilder:
 
 def _linear_in_8_bits(inputs: Node, layer: Linear, low: Floats, high: Floats) -> Node:
     """Inputs become 0 to 255 within fixed ranges, so an image's vector never depends on the rest of its batch."""
-    bounds = (_floats(np.reshape(bound, (1, 1, -1))) for bound in (low, high, 0, 255))
-    levels = op.fake_quantize(inputs, *bounds, 256)
     step = (high - low) / 255
     per_level = layer.weight * step
     scales = _largest_sum(per_level).clip(min=1e-20) / 127
     integers = np.round(per_level / scales)
     bias = layer.bias + (integers * scales * (low / step)).sum(axis=1)
 
+    def levels(values: Node, *shape: int) -> Node:
+        return op.fake_quantize(values, *(_floats(np.reshape(bound, shape)) for bound in (low, high, 0, 255)), 256)
+
     def weight(*shape: int) -> Node:
         constant = op.constant(integers.astype(np.int8).reshape(integers.shape + shape))
         return op.multiply(op.convert(constant, "f32"), _floats(scales.reshape(scales.shape + shape)))
 
     if has_vnni():
-        return op.add(op.matmul(levels, weight(), False, True), _floats(bias[None, None]))
+        return op.add(op.matmul(levels(inputs, 1, 1, -1), weight(), False, True), _floats(bias[None, None]))
     # Without VNNI, OpenVINO's 8-bit matrix product is no faster than float, but its 1 x 1 convolution is twice as fast.
-    column = op.transpose(op.reshape(levels, _ints(0, 0, 1, per_level.shape[1]), True), _ints(0, 3, 1, 2))
+    is_static = inputs.get_output_partial_shape(0).is_static  # only then can the faster order be compiled
+    tokens = op.reshape(levels(inputs, 1, 1, -1) if is_static else inputs, _ints(0, 0, 1, per_level.shape[1]), True)
+    column = op.transpose(tokens, _ints(0, 3, 1, 2))
+    column = column if is_static else levels(column, 1, -1, 1, 1)
     product = op.convolution(column, weight(1, 1), [1, 1], [0, 0], [0, 0], [1, 1])
     rows = op.transpose(op.add(product, _floats(bias[None, :, None, None])), _ints(0, 2, 3, 1))
     return op.reshape(rows, _ints(0, 0, len(bias)), True)

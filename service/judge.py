@@ -11,10 +11,9 @@ from ..features.encoders import Encoders
 from ..mil.calibration import sigmoid
 from .feature_sets import feature_set
 from .records import Effort, Method
-from .scoring.category import SURE
 from .scoring.combiner import best_rows, combiner, weighed
 from .scoring.consensus import consensus
-from .scoring.evidence import gather, region_pieces, sense_doubt
+from .scoring.evidence import gather, region_pieces, sense_odds
 from .scoring.examples import likeness_pieces
 from .scoring.model_format import Model
 from .scoring.query import Query, category_vector, logits
@@ -112,7 +111,7 @@ class Judge:
         if learned is None or question.effort == "fast":
             return log_odds
         if kind.uses_text:
-            unsure = (learned.familiarity(vectors) < 1) | (np.abs(log_odds) < SURE)
+            unsure = ~learned.answers_alone(vectors, log_odds)
             self._look_at(np.flatnonzero(unsure | (question.effort == "thorough")))
         if len(self.seen):
             both = learned.with_text(vectors[self.seen], self._from_text())
@@ -143,7 +142,7 @@ class Judge:
 
     def _log_odds(self, query: Query) -> np.ndarray:
         evidence = gather(query, self.regions, lambda: self.small[self.seen])
-        return combiner().log_odds(evidence) - sense_doubt(query, self.regions)
+        return combiner().log_odds(evidence) + sense_odds(query, self.regions)
 
     def _marked(self, log_odds: np.ndarray) -> np.ndarray:
         marks = self.question.model and self.question.model.correction

@@ -62,7 +62,7 @@ def summary(model: Model) -> dict[str, object]:
         "images": len(label.ids),
         "bags": label.bags,
         "guided": learned is None or learned.is_guided,
-        "accepted": learned.accepted if learned else 0,
+        "accepted": int((learned.training_odds >= 0).sum()) if learned else 0,
         "negatives": label.negatives,
         "negatives_from": label.negatives_from,
         "marks": len(model.marks),

@@ -20,10 +20,17 @@ NOISE = 0.03
 MOST_BENT = 2000
 FAMILIAR = (0.5, 0.75)
 """Cosines to the nearest training image: under the first the model has no say, and from the second its full say."""
-SAY = 0.35
+SAY = 0.2
 """Its share of the log odds beside the text model's."""
 SURE = 2.0
 """With log odds this far from 0, it answers alone for a familiar image."""
+NEIGHBOURS, AGREEMENT = 4, 1.0
+"""For a match, the log odds of this many nearest training images must also lie this close together.
+
+Where they don't, the text model tells apart what these features can't, such as leopards and jaguars.
+"""
+SEEN = 0.95
+"""Above this cosine an image is one of the training images."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,20 +46,34 @@ class CategoryModel:
     is_guided: bool
 
     @cached_property
-    def accepted(self) -> int:
-        return int((self.function.decision(self.vectors) >= 0).sum())
+    def training_odds(self) -> np.ndarray:
+        return self.function.decision(self.vectors)
 
     def familiarity(self, vectors: np.ndarray) -> np.ndarray:
         """From 0 for an image unlike all that the model was taught, to 1."""
-        blocks = row_blocks(len(vectors), len(self.vectors))
-        nearest = np.concatenate([(vectors[block] @ self.vectors.T).max(axis=1) for block in blocks])
-        return np.interp(nearest, FAMILIAR, [0, 1])
+        return np.interp(self._neighbours(vectors)[0], FAMILIAR, [0, 1])
+
+    def answers_alone(self, vectors: np.ndarray, log_odds: np.ndarray) -> np.ndarray:
+        """Whether the text model could add little to these log odds."""
+        cosines, neighbours = self._neighbours(vectors)
+        agree = np.ptp(self.training_odds[neighbours], axis=1) < AGREEMENT
+        is_clear = agree | (log_odds < 0) | (cosines > SEEN) | (not self.is_guided)
+        return (cosines >= FAMILIAR[1]) & (np.abs(log_odds) >= SURE) & is_clear
 
     def with_text(self, vectors: np.ndarray, text: np.ndarray) -> np.ndarray:
         """Log odds from the model's and the text model's, which are NaN where it did not look."""
         own = self.function.decision(vectors)
         both = text + SAY * self.familiarity(vectors) * (own - text) if self.is_guided else np.maximum(own, text)
         return np.where(np.isnan(text), own, both)
+
+    def _neighbours(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The cosine to the nearest training image, and the rows of the nearest few."""
+        count = min(NEIGHBOURS, len(self.vectors))
+        nearest, rows = np.empty(len(vectors)), np.empty((len(vectors), count), int)
+        for block in row_blocks(len(vectors), len(self.vectors)):
+            cosines = vectors[block] @ self.vectors.T
+            nearest[block], rows[block] = cosines.max(axis=1), np.argpartition(cosines, -count)[:, -count:]
+        return nearest, rows
 
 
 def fit_unguided(vectors: np.ndarray, pages: Sequence[Sequence[int]], negatives: np.ndarray) -> CategoryModel:

@@ -58,12 +58,16 @@ def region_pieces(regions: np.ndarray, vector: np.ndarray) -> Pieces:
     return {"whole": of_regions[:, 0], "best_region": of_regions.max(axis=1), "mean_region": of_regions.mean(axis=1)}
 
 
-def sense_doubt(query: Query, regions: np.ndarray) -> np.ndarray:
-    """The log odds to take off where a sense that was passed over describes the image better than the chosen one."""
+def sense_odds(query: Query, regions: np.ndarray) -> np.ndarray:
+    """Log odds to add, by how much better the chosen sense describes an image than those that were passed over.
+
+    A sense that is known only by its description gains too, since descriptions fit pictures less well than names.
+    """
     if query.senses is None:
         return np.zeros(len(regions))
     of_senses = logits(regions[:, 0], query.senses.T)
-    return 2 * np.maximum(0, of_senses[:, 1:].max(axis=1) - of_senses[:, 0] - 1)
+    lead = of_senses[:, 0] - of_senses[:, 1:].max(axis=1)
+    return 2 * np.minimum(0, lead + 1) + query.is_misread * lead.clip(0, 6) / 2
 
 
 def head(scores: np.ndarray) -> float:

@@ -101,7 +101,7 @@ class _Stamp(msgspec.Struct):
 def dump(model: Model | Amendment) -> bytes:
     marks = model.marks if isinstance(model, Model) else model.added
     header = _Header(FORMAT, [_entry(image, mark) for image, mark in marks.items()])
-    arrays = {
+    arrays: Arrays = {
         "marks.vectors": np.array([mark.vector for mark in marks.values()], np.float16),
         "marks.wholes": np.array([mark.whole for mark in marks.values() if mark.whole is not None], np.float16),
     }

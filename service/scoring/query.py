@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ...corpus.records import Category, Sense, base_language, distinct, normalise
+from ...corpus.records import Category, Sense, Term, base_language, distinct, normalise
 from .background import background, unit
 
 LOGIT_SCALE = 112.6689
@@ -64,16 +64,20 @@ def logits(pictures: np.ndarray, texts: np.ndarray) -> np.ndarray:
 
 
 def category_vector(category: Category, encoder: TextEncoder) -> np.ndarray:
-    """The word, its translations and its sense's description count a third each."""
-    parts = [text_vector(category.word, encoder, category.language)]
-    foreign = (term for term in category.translations if normalise(term.text) != normalise(category.word))
-    terms = distinct(sorted(foreign, key=lambda term: term.language != "en"), lambda term: term.text)
-    if terms:
-        vectors = [text_vector(term.text, encoder, term.language) for term in terms[:MOST_TRANSLATIONS]]
+    """The mean of the word, its sense's name and description, and its translations.
+
+    A word that the text model reads in another sense is left out.
+    """
+    word, senses = text_vector(category.word, encoder, category.language), _sense_vectors(category, encoder)
+    parts = [] if _is_misread(word, senses) else [word]
+    names = [*category.translations]
+    if sense := category.sense:
+        names[:0] = [Term("en", sense.english_label)] if sense.english_label else [Term(category.language, sense.label)]
+    others = (term for term in names if normalise(term.text) not in ("", normalise(category.word)))
+    terms = distinct(sorted(others, key=lambda term: term.language != "en"), lambda term: term.text)
+    if vectors := [text_vector(term.text, encoder, term.language) for term in terms[:MOST_TRANSLATIONS]]:
         parts.append(unit(np.sum(vectors, axis=0)))
-    if category.sense and (described := _described(category.sense, category)):
-        parts.append(encoder.text(described))
-    return unit(np.sum(parts, axis=0))
+    return unit(np.sum([*parts, *senses[:1]], axis=0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,15 +89,16 @@ class Query:
     """What the sentence "this is a photo of" adds to it."""
     senses: np.ndarray | None = None
     """The chosen sense's description, and then those of the senses that were passed over."""
+    is_misread: bool = False
+    """Whether the text model takes the bare word in another sense."""
 
     @classmethod
     def of(cls, category: Category, encoder: TextEncoder) -> "Query":
         words = encoder.text(normalise(category.word))
         wording = encoder.text(sentence(category.word, category.language)) - words
-        senses = [category.sense, *category.other_senses[:MOST_RIVALS]] if category.sense else []
-        described = [_described(sense, category) for sense in senses]
-        vectors = [encoder.text(text) for text in described if text] if described and described[0] else []
-        return cls(category_vector(category, encoder), words, wording, np.array(vectors) if len(vectors) > 1 else None)
+        senses = _sense_vectors(category, encoder)
+        is_misread = _is_misread(text_vector(category.word, encoder, category.language), senses)
+        return cls(category_vector(category, encoder), words, wording, senses if len(senses) > 1 else None, is_misread)
 
     @cached_property
     def near_phrases(self) -> np.ndarray:
@@ -120,6 +125,17 @@ class Query:
     def negatives(self) -> np.ndarray:
         """The shipped negatives, less the tenth that match best."""
         return background().centres[self.background_logits <= np.quantile(self.background_logits, 0.9)]
+
+
+def _is_misread(word: np.ndarray, senses: np.ndarray) -> bool:
+    return len(senses) > 1 and bool((senses @ word).argmax())
+
+
+def _sense_vectors(category: Category, encoder: TextEncoder) -> np.ndarray:
+    """Of the chosen sense and then of those that were passed over; none if the chosen one has no description."""
+    senses = [category.sense, *category.other_senses[:MOST_RIVALS]] if category.sense else []
+    texts = [_described(sense, category) for sense in senses]
+    return np.array([encoder.text(text) for text in texts if text and texts[0]])
 
 
 def _described(sense: Sense, category: Category) -> str:

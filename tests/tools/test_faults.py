@@ -143,7 +143,7 @@ def test_a_killed_training_leaves_a_whole_model_or_the_one_before(bagrank, store
             store.delete("cat")
             bagrank("import", "cat", tmp_path / "cat")
     bagrank("train", "cat")
-    assert bagrank("rerank", "cat", tmp_path / "cat" / "bag-0", "--json").json["method"] == "model"
+    assert bagrank("rerank", "cat", tmp_path / "cat" / "bag-0", "--json").json["model_version"]
 
 
 def test_a_killed_server_keeps_all_feedback_that_it_acknowledged(bagrank, store, tmp_path, chance):

@@ -1,4 +1,4 @@
-"""Reranking beside stock SigLIP 2, timed at a gRPC client from bytes to reply, with nothing cached.
+"""Reranking beside stock SigLIP 2, timed at a gRPC client from bytes to reply, with nothing cached unless it says so.
 
 Run as `python -m bagrank.tools.bench.rerank --data FOLDER`.
 """
@@ -12,7 +12,6 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import Annotated, NamedTuple
 
-import numpy as np
 import typer
 from PIL import Image
 
@@ -20,19 +19,17 @@ from ...corpus.lists.sources import image_files
 from ...corpus.store import Store
 from ...features.decode import decode
 from ...features.encoders import Encoders
-from ...mil.metrics import average_precision
 from ...service.client import Client
 from ...service.datasets.transfer import import_images
 from ...service.records import Ranking
 from ...service.reranker import Reranker
-from ...service.scoring.meaning import prompt
 from ...service.server.app import local_server
-from ..cli.common import print_table, stdout
+from ..cli.common import print_table
 from ..evaluation.labelled_lists import LabelledList, read_lists
-from ..evaluation.scoring import scores_in_order
 from .processes import Peer, faster_dtype, peer
 
-PEER_LISTS = 5
+TRAINED = ("leopard", "motorbike", "rose", "crow")
+QUERIES = ("tulip", "red car", "a dog on a beach", "logo", "bridge", "cake", "owl", "map", "snow", "sunflower")
 PEER_IMAGES = 100
 """The peer is timed on no more images than this; its time is linear."""
 
@@ -42,52 +39,61 @@ class Sides(NamedTuple):
     client: Client
     peer: Peer
 
-    def ours(self, query: str, files: Sequence[Path]) -> tuple[float, Ranking]:
+    def ours(self, query: str, files: Sequence[Path], keep_caches: bool = False) -> tuple[float, Ranking]:
         images = [file.read_bytes() for file in files]
-        self.reranker.pictures.clear_cache()
-        self.reranker.encoders.clear_cache()
+        if not keep_caches:
+            self.reranker.pictures.clear_cache()
+            self.reranker.encoders.clear_cache()
         start = time.perf_counter()
         ranking = self.client.rerank(query, images)
         return time.perf_counter() - start, ranking
+
+    def train(self, keyword: str, files: Sequence[Path]) -> None:
+        assert self.reranker.store
+        asyncio.run(import_images(self.reranker.store, keyword, list(map(str, files))))
+        self.reranker.train(keyword)
 
     def theirs(self, query: str, files: Sequence[Path]) -> float:
         return self.peer.seconds(query, files[:PEER_IMAGES]) * max(1, len(files) / PEER_IMAGES)
 
 
-def compare_on_lists(sides: Sides, lists: Sequence[LabelledList]) -> None:
-    files = list(dict.fromkeys(file for one in lists for file in one.images))
-    stock = sides.reranker.encoders.stock
-    sides.reranker.pictures.matrix(stock, files[:8])
+def compare_on_lists(sides: Sides, lists: Sequence[LabelledList], title: str) -> None:
+    """The peer does the same work on every list, so it is timed on the first of each suite."""
+    ours, theirs = defaultdict[str, list[float]](list), list[float]()
+    for one in lists:
+        if one.suite not in ours:
+            theirs.append(sides.theirs(one.query, one.images) / len(one.images))
+        ours[one.suite].append(sides.ours(one.query, one.images)[0] / len(one.images))
+    files, peer_each = lists[0].images, median(theirs)
+    sides.reranker.pictures.matrix(sides.reranker.encoders.stock, lists[-1].images[:4])
     start = time.perf_counter()
-    vectors = dict(zip(files, sides.reranker.pictures.matrix(stock, files), strict=True))
-    stock_seconds = (time.perf_counter() - start) / len(files)
-    seconds, peer_seconds, reads = [], [], []
-    precisions: dict[str, list[tuple[float, float]]] = defaultdict(list)
-    for index, one in enumerate(lists):
-        took, ranking = sides.ours(one.query, one.images)
-        seconds.append(took)
-        reads.append(ranking.reads)
-        if index % -(-len(lists) // PEER_LISTS) == 0:
-            peer_seconds.append(sides.theirs(one.query, one.images) / len(one.images))
-        if any(one.relevant):
-            zero_shot = np.array([vectors[file] for file in one.images]) @ sides.reranker.encoders.text(
-                prompt(one.query)
-            )
-            ours, theirs = (average_precision(one.relevant, s) for s in (scores_in_order(ranking), zero_shot))
-            precisions[one.suite].append((ours, theirs))
-    ours, theirs = np.mean([np.mean(suite, axis=0) for suite in precisions.values()], axis=0)
-    each, peer_each = sum(seconds) / sum(len(one.images) for one in lists), median(peer_seconds)
-    rows = [
-        (f"SigLIP 2, PyTorch {sides.peer.dtype}", peer_each, theirs, "all"),
-        ("SigLIP 2, our runtime, images only", stock_seconds, theirs, "all"),
-        ("bagrank, new query", each, ours, f"{fmean(reads):.1f}"),
-    ]
-    print_table(
-        ("Ranker", "ms an image", "Speed", "Mean AP", "Reads a list"),
-        [(name, f"{1000 * took:.1f}", f"{peer_each / took:.1f}x", f"{ap:.4f}", read) for name, took, ap, read in rows],
-        f"{len(lists)} lists",
-    )
-    stdout.print("SigLIP 2's AP is from our runtime, whose vectors the tests hold to PyTorch's.")
+    sides.reranker.pictures.matrix(sides.reranker.encoders.stock, files)
+    seconds = {
+        f"SigLIP 2, PyTorch {sides.peer.dtype}": peer_each,
+        "SigLIP 2 in float on our runtime, images only": (time.perf_counter() - start) / len(files),
+        **{f"bagrank, {suite} ({len(times)})": fmean(times) for suite, times in ours.items()},
+        "bagrank, mean of the suites": fmean(map(fmean, ours.values())),
+    }
+    rows = [(name, f"{1000 * took:.1f}", f"{peer_each / took:.2f}x") for name, took in seconds.items()]
+    print_table(("Ranker", "ms an image", "Speed"), rows, title)
+
+
+def compare_with_memory(sides: Sides, data: Path) -> None:
+    """A trained word on unseen photos like its crawl, and new queries on images that were seen before."""
+    rows = []
+    for keyword in TRAINED:
+        files = image_files(data / "crawls/real" / keyword)
+        sides.train(keyword, files[::2])
+        took, ranking = sides.ours(keyword, files[1::2])
+        name = f"Trained on half of {keyword!r}; {ranking.reads} of {len(files[1::2])} others read"
+        rows.append((name, sides.theirs(keyword, files[1::2]), took))
+    photos = image_files(data / "photos")
+    for query in QUERIES:
+        took = sides.ours(query, photos, keep_caches=query != QUERIES[0])[0]
+        if query == QUERIES[-1]:
+            rows.append(("The tenth new query on the same 100 photos", sides.theirs(query, photos), took))
+    table = [(name, f"{theirs:.2f} s", f"{ours:.2f} s", f"{theirs / ours:.1f}x") for name, theirs, ours in rows]
+    print_table(("Work", "Peer", "bagrank", "Speed"), table)
 
 
 def compare_on_sizes(sides: Sides, data: Path, scratch: Path) -> None:
@@ -99,15 +105,16 @@ def compare_on_sizes(sides: Sides, data: Path, scratch: Path) -> None:
         "100 thumbnails of 75 px": _resized(photos, (75, 75), scratch),
         "20 photos of 12 megapixels": _resized(photos[:20], (4000, 3000), scratch),
     }
-    assert sides.reranker.store
-    asyncio.run(import_images(sides.reranker.store, "leopard", [str(data / "crawls/real/leopard")]))
-    sides.reranker.train("leopard")
     rows = []
     for name, files in cases.items():
-        theirs = min(sides.theirs("sunflower", files) for _ in range(2))
-        ours = [min(sides.ours(query, files)[0] for _ in range(2)) for query in ("sunflower", "leopard")]
-        rows.append((name, f"{theirs:.2f} s", *(f"{took:.2f} s, {theirs / took:.1f}x" for took in ours)))
-    print_table(("List", "Peer", "New query", "Trained model"), rows, "The better of two calls")
+        theirs, ours = sides.theirs("sunflower", files), sides.ours("sunflower", files)[0]
+        rows.append((name, f"{theirs:.2f} s", f"{ours:.2f} s", f"{theirs / ours:.1f}x"))
+    print_table(("A new query on", "Peer", "bagrank", "Speed"), rows)
+
+
+def _first_of_each_suite(lists: Sequence[LabelledList], count: int) -> list[LabelledList]:
+    suites = dict.fromkeys(one.suite for one in lists)
+    return [one for suite in suites for one in [one for one in lists if one.suite == suite][:count]]
 
 
 def _resized(files: Sequence[Path], size: tuple[int, int], folder: Path) -> list[Path]:
@@ -121,7 +128,8 @@ def _resized(files: Sequence[Path], size: tuple[int, int], folder: Path) -> list
 
 def main(
     data: Annotated[Path, typer.Option(help="The evaluation data.")],
-    every: Annotated[int, typer.Option(min=0, help="Use every Nth list; 0 skips the lists.")] = 1,
+    each: Annotated[int, typer.Option(min=1, help="The lists to time of each suite.")] = 2,
+    only: Annotated[list[str] | None, typer.Option(help="pages, lists, memory or sizes. Default: all.")] = None,
 ) -> None:
     warm_up = image_files(data / "photos")[:16]
     with tempfile.TemporaryDirectory() as scratch, peer(faster_dtype(warm_up)) as running:
@@ -130,9 +138,13 @@ def main(
             sides = Sides(reranker, client, running)
             sides.ours("warm-up", warm_up)
             sides.theirs("warm-up", warm_up)
-            if every:
-                compare_on_lists(sides, read_lists(data / "lists.json")[::every])
-            compare_on_sizes(sides, data, Path(scratch))
+            for name in ("pages", "lists"):
+                if not only or name in only:
+                    compare_on_lists(sides, _first_of_each_suite(read_lists(data / f"{name}.json"), each), name)
+            if not only or "sizes" in only:
+                compare_on_sizes(sides, data, Path(scratch))
+            if not only or "memory" in only:
+                compare_with_memory(sides, data)
 
 
 if __name__ == "__main__":

@@ -23,9 +23,14 @@ from ..cli.common import print_table
 from .fitting import Case, fit_odds, fit_order
 from .labelled import Labelled, Vectors, by_suite, held_out, precisions, read_labelled
 
-PART_WEIGHTS = dict.fromkeys(("first half", "second half"), 0.15) | dict.fromkeys(
-    ("few", "few, a third right", "unrelated", "few unrelated"), 0.1
-)
+PART_WEIGHTS = {
+    "first half": 0.15,
+    "second half": 0.15,
+    "few": 0.1,
+    "few, a third right": 0.1,
+    "unrelated": 0.1,
+    "few unrelated": 0.1,
+}
 """Beside the whole list's 1. The other parts count `RARE_PART`."""
 RARE_PART = 0.03
 OTHER_LISTS = 0.3
