@@ -1,20 +1,30 @@
 """Choose a keyword's best images, and write them as a data set."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
 from ...corpus.exporting import Layout, Sample, check_destination, write_dataset
 from ...corpus.licences import licence_code, licence_codes
+from ...corpus.records import StoredImage
 from ...corpus.store import Store
 from ...errors import InvalidInputError
-from ..learn import rank_stored
+from ..learn import RankedImages, rank_stored
 from ..records import CUT
 
 if TYPE_CHECKING:
     from ..reranker import Reranker
+
+_REMEDIES = {
+    "only_vectors_kept": "Crawl or import it again, and keep the images",
+    "licence": "Allow more licences",
+    "low_score": "Mark some images as right, or accept lower scores",
+    "unreadable": "Crawl or import it again",
+    "past_top": "Ask for one image or more",
+}
 
 
 class ExportReport(msgspec.Struct, frozen=True):
@@ -24,6 +34,44 @@ class ExportReport(msgspec.Struct, frozen=True):
     path: str
     images: int
     left_out: dict[str, int]
+
+
+class Choice(NamedTuple):
+    """`reason` says why the image is left out, or is empty."""
+
+    image: StoredImage
+    score: float
+    reason: str
+
+
+def selection(
+    store: Store,
+    ranked: RankedImages,
+    *,
+    min_score: float | None = None,
+    top: int | None = None,
+    licences: Sequence[str] = (),
+) -> list[Choice]:
+    """Every image of `rank_stored`, best first. An export delivers those that have no `reason`."""
+    cut = (CUT if top is None else 0) if min_score is None else min_score
+    allowed = licence_codes(licences)
+    choices, taken = [], 0
+    for result in ranked.ranking.results:
+        image = ranked.images[result.index]
+        if result.error:
+            reason = "unreadable"
+        elif result.score < cut:
+            reason = "low_score"
+        elif allowed and licence_code(image.provenance.licence) not in allowed:
+            reason = "licence"
+        elif top is not None and taken >= top:
+            reason = "past_top"
+        elif not store.has_bytes(image.id):
+            reason = "only_vectors_kept"
+        else:
+            reason, taken = "", taken + 1
+        choices.append(Choice(image, result.score, reason))
+    return choices
 
 
 def export(
@@ -40,32 +88,15 @@ def export(
     """The best images first. With neither `min_score` nor `top`, those that score at least 0.5."""
     check_destination(folder)
     ranked = rank_stored(store, reranker, keyword)
-    cut = (CUT if top is None else 0) if min_score is None else min_score
-    allowed = licence_codes(licences)
-    chosen, left_out = [], {}
-    for result in ranked.ranking.results:
-        image = ranked.images[result.index]
-        if result.error:
-            reason = "unreadable"
-        elif result.score < cut:
-            reason = "low_score"
-        elif allowed and licence_code(image.provenance.licence) not in allowed:
-            reason = "licence"
-        elif top is not None and len(chosen) >= top:
-            reason = "past_top"
-        elif not store.has_bytes(image.id):
-            reason = "only_vectors_kept"
-        else:
-            chosen.append((image, result.score))
-            continue
-        left_out[reason] = left_out.get(reason, 0) + 1
+    choices = selection(store, ranked, min_score=min_score, top=top, licences=licences)
+    chosen = [choice for choice in choices if not choice.reason]
+    left_out = dict(Counter(choice.reason for choice in choices if choice.reason))
     if not ranked.images:
         raise InvalidInputError(f"{keyword!r} has no images to export. Crawl or import some first.")
     if not chosen:
         counts = ", ".join(f"{count} {reason}" for reason, count in left_out.items())
-        again = "only_vectors_kept" in left_out
-        remedy = "Crawl or import it again without --keep vectors" if again else "Relax --min-score or --licence"
+        remedy = next(remedy for reason, remedy in _REMEDIES.items() if reason in left_out)
         raise InvalidInputError(f"No image of {keyword!r} is left to export ({counts}). {remedy}.")
-    samples = (Sample(image, data, score) for image, score in chosen if (data := store.image_bytes([image.id])[0]))
+    samples = (Sample(image, data, score) for image, score, _ in chosen if (data := store.image_bytes([image.id])[0]))
     write_dataset(folder, ranked.ranking.query, samples, layout)
     return ExportReport(ranked.ranking.query, str(folder), len(chosen), left_out)
