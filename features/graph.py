@@ -87,9 +87,9 @@ class GraphBuilder:
             return tokens
         return op.concat([self._repeated(self._rotation @ self._tower.class_token, like=tokens), tokens], 1)
 
-    def _repeated(self, token: Floats, like: Node) -> Node:
+    def _repeated(self, token: Floats, like: Node, count: int = 1) -> Node:
         batch = op.gather(op.shape_of(like), _ints(0), op.constant(0))
-        return op.broadcast(_floats(token), op.concat([batch, _ints(1, self._width)], 0))
+        return op.broadcast(_floats(token), op.concat([batch, _ints(count, self._width)], 0))
 
     def _encode(self, tokens: Node, first_only: bool) -> Node:
         for layer, block in enumerate(self._tower.blocks):
@@ -125,12 +125,12 @@ class GraphBuilder:
         projected = self._linear(standardised, self._reading(qkv.rows(self._width)), "pool.qkv")
         split = op.split(projected, op.constant(2), 2)
         keys, values = split.outputs()
-        probe = self._repeated(qkv.bias[: self._width], like=standardised)
+        probe = self._repeated(qkv.bias[: self._width], standardised, 1 if masks is None else len(masks))
         attended = self._attend(probe, keys, values, masks)
         return self._feed_forward(self._linear(attended, pool.out), pool.up, pool.down, "pool")
 
     def _attend(self, queries: Node, keys: Node, values: Node, masks: np.ndarray | None = None) -> Node:
-        """With `masks`, the one query attends to each region in turn."""
+        """With `masks`, each query attends to one region."""
 
         def by_head(tokens: Node) -> Node:
             heads = op.reshape(tokens, _ints(0, 0, self._width // HEAD_WIDTH, HEAD_WIDTH), True)

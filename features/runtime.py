@@ -40,7 +40,7 @@ def has_vnni() -> bool:
     from numpy._core._multiarray_umath import __cpu_features__ as features  # pyright: ignore[reportMissingImports]
 
     limit = os.getenv(_ISA_LIMIT, "").upper()
-    return not features["AVX2"] or (features["AVX512VNNI"] and limit not in ("AVX2", "AVX512_CORE"))
+    return not features.get("AVX2") or (features["AVX512VNNI"] and limit not in ("AVX2", "AVX512_CORE"))
 
 
 def _options(threads: int) -> dict[str, object]:

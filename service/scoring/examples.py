@@ -5,7 +5,7 @@ import numpy as np
 from .background import centred
 from .evidence import Pieces
 
-VARIANT = 0.8
+VARIANT = 0.86
 """Above this cosine, two of DINOv2's vectors are of one photo, its crop or its mirror image, or of one much like it."""
 MOST_DIVERSE = 500
 

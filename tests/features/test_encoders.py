@@ -9,14 +9,17 @@ import tokenizers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from bagrank.features import graph
 from bagrank.features.cache import cached_file
 from bagrank.features.checkpoints import DINOV2, SIGLIP2, TOKENIZER, WEIGHTS, ModelUnavailableError
 from bagrank.features.cpu import CpuBackend
 from bagrank.features.encoders import Encoders, NeuralEncoder
-from bagrank.features.recipes import SMALL
+from bagrank.features.recipes import BASE, SMALL, to_patches
 from bagrank.features.regions import REGIONS
+from bagrank.features.runtime import compile_graph, op, ov
 from bagrank.features.settings import EncoderSettings
 from bagrank.features.tokenizer import LENGTH, Tokenizer
+from bagrank.features.weights import Linear
 from tests.photos import photo
 
 PHOTOS = [photo(name) for name in ("chelsea.png", "coffee.png", "rocket.jpg", "astronaut.png")]
@@ -104,6 +107,27 @@ def test_a_vector_does_not_depend_on_its_batch(encoders, name):
 @pytest.mark.parametrize("instructions", ["AVX2", "AVX512_CORE_VNNI"])
 def test_processors_without_bf16_agree(encoders, request, instructions):
     assert encode_cat(request, ONEDNN_MAX_CPU_ISA=instructions) @ encoders.small.encode(PHOTOS[0]) > 0.985
+
+
+def test_the_graph_for_vnni_gives_the_same_regions_in_batches(encoders, monkeypatch):
+    """Only the matrix products' form is forced. The weights keep the headroom that any processor may need."""
+    monkeypatch.setattr(graph, "has_vnni", lambda: True)
+    monkeypatch.setattr(graph, "_largest_sum", lambda weights: 2 * np.abs(weights).max(axis=1, keepdims=True))
+    tower = BASE.tower(None)
+    run = compile_graph(graph.GraphBuilder(tower, BASE.ranges()).image_vectors(BASE.positions(tower), BASE.masks))
+    (found,) = run(to_patches(np.stack([BASE.pixels(image) for image in PHOTOS[:2]]), BASE.patch))
+    for regions, image in zip(found, PHOTOS, strict=False):
+        assert ((regions * encoders.base.encode(image)).sum(axis=1) / np.linalg.norm(regions, axis=1)).min() > 0.96
+
+
+def test_8_bit_sums_cannot_overflow_without_vnni(monkeypatch):
+    """The worst case: every input at its highest level, and neighbouring weights at their largest."""
+    monkeypatch.setattr(graph, "has_vnni", lambda: False)
+    weight = np.random.default_rng(0).choice([-1, 1, 0.5], (16, 64)).astype(np.float32)
+    inputs = op.parameter([1, 8, 64], np.float32)
+    product = graph._linear_in_8_bits(inputs, Linear(weight, np.zeros(16)), np.zeros(1), np.ones(1))
+    (found,) = compile_graph(ov.Model([product], [inputs]))(np.ones((1, 8, 64), np.float32))
+    assert found[0, 0] == pytest.approx(weight.sum(axis=1), abs=0.6)
 
 
 def test_a_second_start_needs_no_network(encoders, request):

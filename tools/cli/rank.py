@@ -177,6 +177,11 @@ def report_ranking(
     """Print the ranking, and write its gallery. The sequences are in the order as returned."""
     from ...corpus.redaction import shown
 
+    if html:  # first, since `| head` ends the command as it prints
+        from .gallery import Picture, write_gallery
+
+        write_gallery(html, ranking, list(map(Picture, provenances, readers)), top)
+        stderr.print(f"Wrote {html}")
     results = ranking.results[:top]
     names = [
         shown(provenance.source) if "://" in provenance.source else provenance.source for provenance in provenances
@@ -193,11 +198,6 @@ def report_ranking(
             print(visible(f"{line}  ({remark})" if remark else line))
     for warning in ranking.warnings:
         stderr.print(f"Warning: {warning}")
-    if html:
-        from .gallery import Picture, write_gallery
-
-        write_gallery(html, ranking, list(map(Picture, provenances, readers)), top)
-        stderr.print(f"Wrote {html}")
 
 
 def print_versions(versions: Sequence["Version"], as_json: bool) -> None:
