@@ -13,10 +13,10 @@ from .feature_sets import feature_set
 from .records import Effort, Method
 from .scoring.combiner import best_rows, combiner, weighed
 from .scoring.consensus import consensus
-from .scoring.evidence import gather, region_pieces, sense_odds
+from .scoring.evidence import best_regions, gather, region_pieces, sense_odds
 from .scoring.examples import likeness_pieces
 from .scoring.model_format import Model
-from .scoring.query import Query, category_vector, logits
+from .scoring.query import Query, category_vector
 from .vectors.image_list import ImageList, is_missing
 
 
@@ -81,7 +81,7 @@ class Judge:
             target = self._example_wholes(examples).mean(axis=0)
         else:
             target = self.query.vector
-        return dict(zip(self.seen.tolist(), logits(self.regions, target).argmax(axis=1).tolist(), strict=True))
+        return dict(zip(self.seen.tolist(), best_regions(self.regions, target).tolist(), strict=True))
 
     @cached_property
     def query(self) -> Query:

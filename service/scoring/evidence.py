@@ -21,6 +21,7 @@ LEAD = 3.0
 """An image within this many logits of the top is as likely as not to be of the same kind."""
 CROWD = (0.15, 0.45)
 """As the share of such images grows over this range, the text says less about their order, and the list more."""
+WINDOW_LEAD = 1.0
 SMIL = Options(C=100.0, rounds=3)
 
 
@@ -56,6 +57,13 @@ def region_pieces(regions: np.ndarray, vector: np.ndarray) -> Pieces:
     """An image is a bag of regions, and shows the query if one of them does."""
     of_regions = logits(regions, vector)
     return {"whole": of_regions[:, 0], "best_region": of_regions.max(axis=1), "mean_region": of_regions.mean(axis=1)}
+
+
+def best_regions(regions: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    """Each image's region that fits best. Every window knows much of the whole, so it must lead that clearly."""
+    of_regions = logits(regions, vector)
+    of_regions[:, 0] += WINDOW_LEAD
+    return of_regions.argmax(axis=1)
 
 
 def sense_odds(query: Query, regions: np.ndarray) -> np.ndarray:
