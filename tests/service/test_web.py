@@ -17,7 +17,7 @@ CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", 
 MARKUP = "<img src=x onerror=alert(1)>"
 
 pytestmark = pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="there is no Chromium on PATH")
-expect.set_options(timeout=120_000)
+expect.set_options(timeout=45_000)
 
 
 @pytest.fixture(scope="module")
@@ -45,25 +45,25 @@ def order(page, side):
 
 
 def test_search_from_the_sense_to_feedback_and_undo(page, server, internet):
-    internet.add_item("Q1", "a band", wikipedias=30, en="kitten")
-    internet.add_item("Q2", "young cat", en="kitten", de="Kätzchen")
-    internet.results["kitten"] = internet.add_images(noisy_page(0))
-    internet.results["Kätzchen"] = internet.add_images(noisy_page(4))
+    internet.add_item("Q1", "a band", wikipedias=30, en="tabby")
+    internet.add_item("Q2", "striped cat", en="tabby", de="Tigerkatze")
+    internet.results["tabby"] = internet.add_images(noisy_page(0))
+    internet.results["Tigerkatze"] = internet.add_images(noisy_page(4))
     watched = threading.Event()
 
     async def once_watched(request):
         await asyncio.to_thread(watched.wait, 120)
         return await answer(404)(request)
 
-    internet.results["Kätzchen"].append(internet.add("/late.jpg", once_watched))
+    internet.results["Tigerkatze"].append(internet.add("/late.jpg", once_watched))
     page.goto(server.http)
     expect(page.get_by_label("Keyword", exact=True)).to_be_focused()
-    page.keyboard.type("kitten\n")
-    page.get_by_role("button", name="young cat").click()
+    page.keyboard.type("tabby\n")
+    page.get_by_role("button", name="striped cat").click()
     expect(page.get_by_role("progressbar").first).to_be_visible()
     watched.set()
     expect(page.locator(".summary")).to_contain_text("version 1")
-    assert server.core.reranker.store.category("kitten").sense.id == "Q2"
+    assert server.core.reranker.store.category("tabby").sense.id == "Q2"
     before = order(page, "ours")
     assert order(page, "given") == sorted(before)
     assert {0, 1} <= set(before[len(before) // 2 :])  # each engine's first result is no cat
