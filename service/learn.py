@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
@@ -87,14 +87,14 @@ def stored_results(store: Store, keyword: str) -> list[StoredImage]:
     return [image for image in store.images(list(ids)) if image]
 
 
-def rank_stored(store: Store, reranker: "Reranker", keyword: str, effort: Effort = "balanced") -> RankedImages:
-    """A keyword's stored results, reranked. It blocks, so call it in a thread from an event loop."""
+def rank_stored(
+    store: Store, reranker: "Reranker", keyword: str, effort: Effort = "balanced", **options: Any
+) -> RankedImages:
+    """A keyword's stored results, reranked with `options` of `Reranker.rerank`. It blocks."""
     images, query = stored_results(store, keyword), store.category(keyword).keyword
+    inputs = [Stored(image.id) for image in images]
     parts = [
-        (
-            start,
-            reranker.rerank(query, [Stored(image.id) for image in images[start : start + MAX_IMAGES]], effort=effort),
-        )
+        (start, reranker.rerank(query, inputs[start : start + MAX_IMAGES], effort=effort, **options))
         for start in range(0, max(1, len(images)), MAX_IMAGES)
     ]
     if len(parts) == 1:

@@ -26,6 +26,7 @@ from .plan import MAX_PAGES, CrawlRequest, Plan, checked_language, checked_words
 PAGES_KEPT_SECONDS = 30 * 86_400
 FAILED_TERMS = 2  # in a row, after which an engine is asked no more
 _ANSWERED = "answered by"
+_LAST_CRAWL = "last crawl"
 
 
 class CrawlError(BagrankError):
@@ -54,6 +55,19 @@ class CrawlReport(msgspec.Struct):
     @property
     def engine_errors(self) -> str:
         return "".join(f"\n  {name}: {engine.error}" for name, engine in self.engines.items() if engine.error)
+
+
+class CrawlAccount(msgspec.Struct, frozen=True):
+    """What a category keeps of its last crawl. `pages` were asked for, and the tally has no entries."""
+
+    pages: int
+    engines: dict[str, EngineReport]
+    tally: Tally
+    notes: list[str]
+
+
+def last_crawl(store: Store, keyword: str) -> CrawlAccount | None:
+    return store.state(_LAST_CRAWL, CrawlAccount, keyword)
 
 
 class Estimate(msgspec.Struct, frozen=True):
@@ -152,6 +166,9 @@ class Crawler:
             raise _failure(report)
         answered = {name for name, engine in report.engines.items() if not engine.error}
         await asyncio.to_thread(store.put_state, _ANSWERED, answered | self._answered(keyword), keyword)
+        tally, notes = replace(report.tally, entries=[]), [*plan.notes, *report.notes]
+        account = CrawlAccount(request.pages or 1, report.engines, tally, notes)
+        await asyncio.to_thread(store.put_state, _LAST_CRAWL, account, keyword)
         category = store.category(keyword)
         report.images, report.bags = category.images, category.bags
         return report
@@ -258,5 +275,5 @@ def _failure(report: CrawlReport) -> CrawlError:
         failure.every_engine_failed = True
         return failure
     if not report.tally.failed:
-        return CrawlError(f"The engines found nothing for {keyword!r}. Try other words, or another --engine.{errors}")
+        return CrawlError(f"The engines found nothing for {keyword!r}. Try other words, or other engines.{errors}")
     return CrawlError(f"None of the results for {keyword!r} could be stored:{report.tally.reasons()}{errors}")

@@ -8,11 +8,10 @@ from functools import partial
 from importlib.metadata import version
 from itertools import chain, islice
 from typing import Any, cast
-from weakref import WeakKeyDictionary
 
 import msgspec
 
-from ...corpus.crawl.plan import CrawlRequest, checked_words
+from ...corpus.crawl.plan import CrawlRequest, Plan, checked_words
 from ...corpus.download.downloader import Downloader
 from ...corpus.download.limits import LocalLimits
 from ...corpus.records import Sense, Version, normalise
@@ -43,6 +42,7 @@ from ..settings import ServeSettings
 from ..vectors.fetching import fetch_urls
 from ..vectors.url_cache import UrlCache
 from .admission import Admission, Call
+from .drawings import Drawings
 from .jobs import Job, Jobs
 from .parts import Box, Found, Part, PartFinder
 from .status import UnauthenticatedError
@@ -107,12 +107,12 @@ class Core:
         self.telemetry = Telemetry()
         self.loaded = asyncio.Event()
         self._parts = PartFinder(reranker)
+        self.drawings = Drawings(reranker)
         self._crawling = crawling
         self._downloader = Downloader(crawling)
         self._urls = UrlCache(self._downloader, settings.download_cache_mib)
         store = reranker.store
         self._learner = Learner(store, reranker, crawling) if store and not store.readonly else None
-        self._learning = WeakKeyDictionary[asyncio.Task[Learned], str]()
         self._version = version("bagrank")
         self.telemetry.gauge("ready", "1 while the server is healthy.").set_function(lambda: self.healthy)
         self.telemetry.gauge("calls_in_progress", "Admitted calls.").set_function(lambda: self.admission.calls)
@@ -180,11 +180,16 @@ class Core:
         return await call.run(partial(self._parts.find, names, inputs, weak, call.cancel))
 
     def train_detector(self, name: str, keyword: str, boxes: Mapping[str, Sequence[Box]]) -> Job[Version]:
-        self.writable_store().category(keyword)
-        if self.jobs.running("detector", name):  # joining that job would drop these boxes
+        keyword = self.writable_store().category(keyword).keyword
+        if (job := self.training(name, keyword)) and not job.task.done():  # joining it would drop these boxes
             raise BagrankError(f"{name!r} is being trained. Wait until that is done, or choose another name.")
+
         train = partial(self._parts.train, name, keyword, boxes)
-        return self.jobs.start("detector", name, lambda report: asyncio.to_thread(train, report))
+        return self.jobs.start("detector", keyword, partial(asyncio.to_thread, train), normalise(name))
+
+    def training(self, name: str, keyword: str) -> Job[Version] | None:
+        """The latest job that trains that part of a category."""
+        return self.jobs.latest("detector", keyword).get(normalise(name))
 
     async def feedback(
         self,
@@ -210,17 +215,31 @@ class Core:
 
     def learn(self, request: CrawlRequest) -> Job[Learned]:
         """Callers who ask for one keyword in one language and sense share a job."""
-        learner, keyword = self._writable_learner(), normalise(checked_words(request.keyword))
-        job = self.jobs.start("learn", repr((keyword, request.meaning)), partial(learner.learn, request))
-        self._learning[job.task] = split(keyword)[0]
+        learner = self._writable_learner()
+        checked_words(request.keyword)
+
+        def on_plan(plan: Plan) -> None:
+            job.subject = plan.category.keyword
+
+        work = partial(learner.learn, request, on_plan=on_plan)
+        job = self.jobs.start("learn", _word(request.keyword), work, _variant(request))
         return job
+
+    def learning(self, request: CrawlRequest, keyword: str | None) -> Job[Learned] | None:
+        """The job in progress that fills the category `keyword`, or else the latest for that request."""
+        jobs = self.jobs.latest("learn", _word(request.keyword))
+        filling = (job for job in jobs.values() if job.subject == keyword and not job.task.done())
+        return next(filling, jobs.get(_variant(request)))
 
     async def delete(self, call: Call, keyword: str) -> int:
         store = self.writable_store()
-        word = split(normalise(keyword))[0]  # a job only finds out as it runs which of the word's categories it is for
-        if any(word == learned and not task.done() for task, learned in self._learning.items()):
+        jobs = ("learn", _word(keyword)), ("detector", keyword)
+        if any(self.jobs.running(*job) for job in jobs):
             raise BagrankError(f"{keyword!r} is being learned. Delete it when that is done.")
-        return await call.run(partial(history.delete, store, keyword))
+        freed = await call.run(partial(history.delete, store, keyword))
+        for job in jobs:
+            self.jobs.forget_ended(*job)
+        return freed
 
     def _writable_learner(self) -> Learner:
         if self._learner is None:
@@ -258,6 +277,15 @@ class _CallDownloader:
             data = await self._downloader.fetch(url)
         self._call.hold(min(len(data), self._call.room))  # `fetch_urls` drops what is over
         return data
+
+
+def _word(keyword: str) -> str:
+    """Names a job, which only finds out as it runs which of the word's categories it is for."""
+    return split(normalise(keyword))[0]
+
+
+def _variant(request: CrawlRequest) -> tuple[str, tuple[str, str]]:
+    return normalise(request.keyword), request.meaning
 
 
 def same(given: str, secret: str) -> bool:

@@ -2,10 +2,12 @@
 
 import asyncio
 import time
+import traceback
 from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable
 from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
+from cachetools import FIFOCache
 
 from ...corpus.records import normalise
 from ..records import CancelledCallError
@@ -13,10 +15,12 @@ from .status import OverloadedError, StoppingError
 from .telemetry import event
 
 T = TypeVar("T")
+Key = tuple[str, str, Hashable]
 
 JOBS_AT_ONCE = 2
 MAX_JOBS = 16
 MAX_WATCHERS = 64
+ENDED_JOBS_KEPT = 32
 REPORT_SECONDS = 0.1
 
 _STOPPING = "The server is shutting down. Ask again later; what was downloaded is kept."
@@ -38,7 +42,10 @@ class Report(Protocol):
 
 
 class Job(Generic[T]):
+    """`subject` is what the work turned out to be for, once it knows."""
+
     def __init__(self, work: Callable[[Report], Awaitable[T]], turn: asyncio.Semaphore) -> None:
+        self.subject = ""
         self._steps: dict[str, Step] = {}
         self._watchers = 0
         self.task = asyncio.create_task(self._run(work, turn))
@@ -81,10 +88,11 @@ class Job(Generic[T]):
 
 
 class Jobs:
-    """A bounded set of jobs, by kind and name. Use it in one event loop."""
+    """A bounded set of jobs, by kind and name, and how the last few ended. Use it in one event loop."""
 
     def __init__(self) -> None:
-        self._jobs: dict[tuple[str, str, Hashable], Job[Any]] = {}
+        self._jobs: dict[Key, Job[Any]] = {}
+        self._ended = FIFOCache[Key, Job[Any]](ENDED_JOBS_KEPT)
         self._turn = asyncio.Semaphore(JOBS_AT_ONCE)
 
     def __len__(self) -> int:
@@ -93,12 +101,23 @@ class Jobs:
     def running(self, kind: str, name: str) -> bool:
         return any(key[:2] == (kind, normalise(name)) for key in self._jobs)
 
+    def latest(self, kind: str, name: str) -> dict[Hashable, Job[Any]]:
+        """By variant, the job that is in progress or else ended last."""
+        jobs = {**self._ended, **self._jobs}
+        return {key[2]: job for key, job in jobs.items() if key[:2] == (kind, normalise(name))}
+
+    def forget_ended(self, kind: str, name: str) -> None:
+        for variant in self.latest(kind, name):
+            self._ended.pop((kind, normalise(name), variant), None)
+
     def start(self, kind: str, name: str, work: Callable[[Report], Awaitable[T]], variant: Hashable = None) -> Job[T]:
         """The job of that kind, name and variant (such as a word's sense) that is in progress, or else a new one."""
         key, start = (kind, normalise(name), variant), time.monotonic()
 
         def ended(task: asyncio.Task[T]) -> None:
-            del self._jobs[key]
+            self._ended[key] = self._jobs.pop(key)
+            if not task.cancelled() and (failure := task.exception()):
+                traceback.clear_frames(failure.__traceback__)  # or they would hold on to the work's images
             error = "stopped" if task.cancelled() else task.exception() and type(task.exception()).__name__
             event("job", kind=kind, status=error or "done", seconds=round(time.monotonic() - start, 1))
 

@@ -18,7 +18,7 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 import numpy as np
-from aiohttp import web
+from aiohttp import ClientSession, DummyCookieJar, web
 from aiohttp.abc import AbstractResolver
 from PIL import Image
 
@@ -82,8 +82,9 @@ class Seen(NamedTuple):
 class Server:
     """Serves `routes` (path to bytes or to a handler) from a thread. Handlers in `once[path]` answer first."""
 
-    def __init__(self, delay=0.0):
+    def __init__(self, delay=0.0, tls=None):
         self.delay = delay
+        self.tls = tls
         self.routes = {}
         self.once = defaultdict(list)
         self.log = []
@@ -95,7 +96,7 @@ class Server:
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
         self.port = asyncio.run_coroutine_threadsafe(self._start(), self._loop).result(30)
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"http{'s' if self.tls else ''}://127.0.0.1:{self.port}"
         return self
 
     def __exit__(self, *_):
@@ -117,7 +118,7 @@ class Server:
     async def _start(self):
         self._runner = web.ServerRunner(web.Server(self._handle, handler_cancellation=True), shutdown_timeout=0.1)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
+        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024, ssl_context=self.tls).start()
         return self._runner.addresses[0][1]
 
     async def _handle(self, request):
@@ -131,6 +132,27 @@ class Server:
             return web.Response(body=route) if isinstance(route, bytes) else await route(request)
         finally:
             self._active -= 1
+
+
+class Proxy(Server):
+    """Passes what is under /rank/ on to `target`. Like nginx by default, it does not pass on the Host header."""
+
+    target = None
+
+    async def _handle(self, request):
+        if not request.path.startswith("/rank/"):
+            return web.Response(status=404)
+        headers = {name: value for name, value in request.headers.items() if name != "Host"}
+        url, body = self.target + request.raw_path.removeprefix("/rank"), await request.read()
+        async with (
+            ClientSession(cookie_jar=DummyCookieJar(), auto_decompress=False) as session,
+            session.request(request.method, url, headers=headers, data=body or None) as reply,
+        ):
+            response = web.StreamResponse(status=reply.status, headers=reply.headers)
+            await response.prepare(request)
+            async for piece in reply.content.iter_any():
+                await response.write(piece)
+            return response
 
 
 async def drip(request):

@@ -123,7 +123,7 @@ def test_feedback_carries_every_list_and_its_warnings(watched, witness, internet
 def test_learn_gives_its_models_warnings(client, internet, monkeypatch):
     learn = Learner.learn
 
-    async def warned(*arguments):
+    async def warned(*arguments, on_plan):
         learned = await learn(*arguments)
         return replace(learned, model=replace(learned.model, summary={"warnings": ["an unknown word"]}))
 
@@ -137,7 +137,7 @@ def test_learn_gives_its_models_warnings(client, internet, monkeypatch):
 def test_another_sense_is_another_job(watched, monkeypatch):
     senses = []
 
-    async def endless(_, request, progress):
+    async def endless(_, request, progress, on_plan):
         senses.append(request.sense)
         progress("Waiting", 0, 1)
         await asyncio.Event().wait()

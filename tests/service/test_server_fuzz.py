@@ -41,10 +41,17 @@ BODIES = {
     "/v1/feedback": {"query": "cat", "right": [], "wrong": [], "forget": [], "language": "de"},
     "/v1/detect": {"detector": "cat", "documents": [], "all": True},
     "/api/feedback": {"query": "cat", "right": [], "wrong": [], "others": []},
-    "/api/train-detector": {"name": "ear", "keyword": "cat", "boxes": {"0": [[0, 0, 1e308, -1]]}},
+    "/api/own/ranking": {"query": "cat", "documents": [], "like": [], "exclude": [], "effort": "fast"},
+    "/api/own/thumbnail": {"document": ""},
+    "/api/own/files": {"files": [{"name": "../a", "document": "data:;base64,"}]},
+    "/api/own/list": {"files": [{"name": "a", "score": 1}]},
+    "/api/boxes": {"name": "ear", "keyword": "cat", "image": "0", "boxes": [[0, 0, 1e308, -1]]},
 } | {
-    f"/api/{name}": {"keyword": "cat", "language": "en", "sense": None}
-    for name in ("senses", "learn", "results", "rollback", "category", "delete", "export", "session")
+    f"/api/{name}": {"keyword": "cat", "language": "en", "sense": None, "name": "ear"}
+    for name in (
+        *("search", "senses", "learn", "learning", "results", "rollback", "category", "selection", "delete"),
+        *("export", "session", "parts", "train-detector", "training"),
+    )
 }
 
 

@@ -1,164 +1,329 @@
-"""The page in headless Chromium, against the real server and stand-in engines."""
+"""Search and Categories in headless Chromium, against the real server and stand-in engines."""
 
 import asyncio
-import os
 import re
 import shutil
+import ssl
+import subprocess
 import threading
+import zipfile
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from bagrank.corpus.records import content_id
-from tests.corpus.standins import answer
-from tests.service.serving import SIDE, cat, data_uri, eventually, fetch, noisy_page, nose, other
+from bagrank.corpus.records import Bag, content_id
+from bagrank.corpus.settings import CrawlSettings
+from bagrank.corpus.store import Store
+from bagrank.service.reranker import Reranker
+from bagrank.service.server.app import server_in_thread
+from bagrank.service.settings import ServeSettings
+from tests.corpus.standins import Proxy, answer
+from tests.service.browsing import PHONE, order, press, saved, shows_picture, summary_says
+from tests.service.serving import cat, crop, fetch, noisy_page, other
 
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+pytest_plugins = ["tests.service.browsing"]
+
 MARKUP = "<img src=x onerror=alert(1)>"
-
-pytestmark = pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="there is no Chromium on PATH")
-expect.set_options(timeout=45_000)
+PHOTOS = noisy_page(0)  # the store has their vectors already
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
+@pytest.fixture(autouse=True)
+def only_cat_stays(trained):
+    before = {category.keyword for category in trained.store.categories()}
+    yield
+    for keyword in {category.keyword for category in trained.store.categories()} - before:
+        trained.store.delete(keyword)
 
 
 @pytest.fixture
-def page(browser):
-    """Fails the test on any script error, alert, or request that leaves loopback."""
-    faults = []
-    with browser.new_context(reduced_motion="reduce") as context:
-        opened = context.new_page()
-        opened.on("pageerror", faults.append)
-        opened.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
-        opened.on("dialog", lambda dialog: dialog.accept() if dialog.type == "confirm" else faults.append(dialog))
-        opened.on("request", lambda sent: re.match(r"(blob:)?http://127.0.0.1:|data:", sent.url) or faults.append(sent))
-        yield opened
-    assert not faults
+def stored(trained):
+    """Make a category of PHOTOS with no crawl."""
+
+    def store(keyword, train=True):
+        trained.store.add_bag(keyword, Bag("searxng", "en", keyword, tuple(map(content_id, PHOTOS))))
+        return train and trained.train(keyword)
+
+    return store
 
 
-def order(page, side):
-    return page.locator(f".{side} .card").evaluate_all("cards => cards.map(card => Number(card.dataset.index))")
+def search(page, keyword, language="en"):
+    page.get_by_label("Keyword", exact=True).fill(keyword)
+    page.get_by_label("language").select_option(language)
+    page.get_by_label("Keyword", exact=True).press("Enter")
 
 
-def test_search_from_the_sense_to_feedback_and_undo(page, server, internet):
-    internet.add_item("Q1", "a band", wikipedias=30, en="tabby")
-    internet.add_item("Q2", "striped cat", en="tabby", de="Tigerkatze")
-    internet.results["tabby"] = internet.add_images(noisy_page(0))
-    internet.results["Tigerkatze"] = internet.add_images(noisy_page(4))
+def enter_key(page, key):
+    page.get_by_label("API key").fill(key)
+    page.keyboard.press("Enter")
+
+
+def test_a_wrong_sense_is_shown_and_changed_to_one_that_the_text_model_would_not_choose(page, server, internet):
+    internet.add_item("Q1", "bird of prey", wikipedias=30, en="falcon")
+    internet.add_item("Q2", "space rocket on its launch pad", en="falcon")
+    rockets = [crop("rocket.jpg", seed) for seed in range(5)]
+    internet.results["falcon"] = internet.add_images([cat(1), other(0), other(9), *rockets])
     watched = threading.Event()
 
     async def once_watched(request):
-        await asyncio.to_thread(watched.wait, 120)
+        await asyncio.to_thread(watched.wait, 60)
         return await answer(404)(request)
 
-    internet.results["Tigerkatze"].append(internet.add("/late.jpg", once_watched))
+    internet.results["falcon"].append(internet.add("/late.jpg", once_watched))
     page.goto(server.http)
     expect(page.get_by_label("Keyword", exact=True)).to_be_focused()
-    page.keyboard.type("tabby\n")
-    page.get_by_role("button", name="striped cat").click()
+    page.keyboard.type("falcon\n")
+    press(page, "bird of prey")
+    expect(page.get_by_role("progressbar").first).to_be_visible()
+    page.reload()
     expect(page.get_by_role("progressbar").first).to_be_visible()
     watched.set()
-    expect(page.locator(".summary")).to_contain_text("version 1")
-    assert server.core.reranker.store.category("tabby").sense.id == "Q2"
-    before = order(page, "ours")
-    assert order(page, "given") == sorted(before)
-    assert {0, 1} <= set(before[len(before) // 2 :])  # each engine's first result is no cat
-    page.wait_for_function("() => document.querySelector('.ours img').naturalWidth > 0")
+    summary_says(page, "of 8 images match")
+    expect(page.locator(".meaning")).to_contain_text("bird of prey")
+
+    press(page, "Change the sense")
+    expect(page.get_by_role("button", name="bird of prey")).to_contain_text("8 images stored")
+    press(page, "space rocket")
+    summary_says(page, "5 of 8 images match")
+    assert set(order(page)[:5]) == {3, 4, 5, 6, 7}
+    assert order(page, "given") == list(range(8))
+    expect(page.get_by_label("Keyword", exact=True)).to_have_value("falcon (space rocket on its launch pad)")
+    page.locator(".meaning .chip").click()
+    expect(page.locator(".meaning span")).to_contain_text("bird of prey")
+    expect(page.locator(".notice").filter(has_text="finds it in none")).to_be_visible()
+
+
+def test_a_stored_word_in_another_language_gets_that_languages_senses(page, server, internet, stored):
+    stored("chat", train=False)
+    internet.add_item("Q11", "animal", wikipedias=30, fr="chat")
+    internet.add_item("Q12", "conversation", fr="chat")
+    internet.results["chat"] = internet.add_images(PHOTOS)
+    page.goto(server.http)
+    search(page, "chat", "fr")
+    press(page, "animal")
+    summary_says(page, "8 of 12 images match")
+    expect(page.get_by_label("Keyword", exact=True)).to_have_value("chat (fr)")
+    expect(page.get_by_label("language")).to_have_value("fr")
+
+
+def test_what_a_crawl_missed_stays_in_view_and_can_be_asked_for_again(page, trained, internet):
+    urls = internet.add_images(PHOTOS)
+    refused = [internet.add_broken("forbidden") for _ in range(16)]
+    internet.results["searxng", "tabby"] = [*urls[:4], *refused, *urls[8:]]
+    internet.results["openverse", "tabby"] = urls[4:8]
+    internet.once["/openverse/v1/images/"].append(answer(403))
+    crawling = CrawlSettings(**internet.settings, engines=("searxng", "openverse"), languages=("en",))
+    with server_in_thread(trained, ServeSettings(grpc="off", http="127.0.0.1:0"), crawling) as server:
+        page.goto(server.http)
+        search(page, "tabby")
+        summary_says(page, "of 4 images")
+        page.reload()
+        page.get_by_text("16 of 20 results could not be downloaded: 16 forbidden").click()
+        expect(page.get_by_text("the server answered HTTP 403").last).to_be_visible()
+        expect(page.get_by_text("The engine openverse failed")).to_be_visible()
+        search(page, "tabby")
+        summary_says(page, "of 8 images")
+        expect(page.get_by_text("The engine openverse failed")).to_be_hidden()
+        press(page, "Get more")
+        summary_says(page, "of 12 images")
+        press(page, "Get more")
+        expect(page.get_by_text("The last search asked for 3 pages, and added 0 images.")).to_be_visible()
+
+
+def test_a_failed_search_tells_why_after_a_reload_too_and_can_be_tried_again(page, server, internet):
+    page.goto(server.http)
+    search(page, "house cat")
+    expect(page.get_by_role("alert")).to_contain_text("found nothing")
+    page.reload()
+    expect(page.get_by_role("alert")).to_contain_text("found nothing")
+    internet.results["house cat"] = internet.add_images(PHOTOS)
+    press(page, "Try again")
+    summary_says(page, "8 of 12 images match")
+
+
+def test_messages_lose_their_advice_for_the_command_line_and_their_raw_errors(page, server):
+    page.goto(server.http)
+    plain = "async text => (await import('./static/api.js')).plain(text)"
+    advice = "a.test is not a public address; if you trust it, add --allow-host a.test"
+    assert page.evaluate(plain, advice) == "a.test is not a public address."
+    assert page.evaluate(plain, "There is no '--a'. Try later. `bagrank list` shows them; crawl adds one.") == (
+        "There is no '--a'. Try later."
+    )
+    page.route("**/api/results", lambda route: route.abort(), times=1)
+    page.goto(f"{server.http}/#/search/cat")
+    expect(page.get_by_role("alert")).to_contain_text("Can't reach the server")
+    press(page, "Try again")
+    summary_says(page, "match")
+
+
+def test_a_mark_is_made_once_undone_and_removed(page, server, trained, stored):
+    stored("tabby cat")
+    page.goto(f"{server.http}/#/search/tabby%20cat")
+    summary_says(page, "version 1")
+    before, first = order(page), page.locator(".ours .wrong").first
+    first.scroll_into_view_if_needed()
+    place = first.bounding_box()
+    page.mouse.click(place["x"] + 10, place["y"] + 10)
+    page.wait_for_timeout(400)
+    page.mouse.click(place["x"] + 10, place["y"] + 10)
+    expect(page.locator("#toast")).to_contain_text("Marked wrong")
+    assert trained.store.models.marks("tabby cat") == {content_id(PHOTOS[before[0]]): False}
+    assert order(page).index(before[0]) > 0
+    press(page, "Undo")
+    summary_says(page, "version 1")
+    assert order(page) == before
 
     page.locator(".ours .right").last.focus()
     page.keyboard.press("ArrowLeft")
     page.keyboard.press("Enter")
-    expect(page.locator(".summary")).to_contain_text("version 2")
-    assert order(page, "ours").index(before[-2]) < len(before) - 2
-    expect(page.locator(f".ours [data-index='{before[-2]}'] .right")).to_have_attribute("aria-pressed", "true")
+    summary_says(page, "version 3")
     expect(page.locator(".ours .right").nth(-2)).to_be_focused()
-    page.get_by_role("button", name="Undo").click()
-    expect(page.locator(".summary")).to_contain_text("version 1")
-    assert order(page, "ours") == before
+    page.reload()
+    page.locator(f".ours [data-index='{before[-2]}'] .right[aria-pressed=true]").click()
+    summary_says(page, "version 4")
+    assert (order(page), trained.store.models.marks("tabby cat")) == (before, {})
 
 
-def test_dropped_images_are_ranked_and_marked_with_no_request_to_the_web(page, server, internet):
-    asked = len(internet.log)
-    images = {"coffee.jpg": other(0), "a.jpg": cat(1), "broken.jpg": b"?", "b.jpg": cat(2), "c.jpg": cat(50)}
-    page.set_viewport_size({"width": 360, "height": 740})
-    page.goto(f"{server.http}/#/images")
-    make = """images => {
-        const transfer = new DataTransfer();
-        for (const [name, bytes] of images) transfer.items.add(new File([new Uint8Array(bytes)], name));
-        return transfer;
-    }"""
-    transfer = page.evaluate_handle(make, [[name, list(data)] for name, data in images.items()])
-    page.locator(".drop").dispatch_event("drop", {"dataTransfer": transfer})
-    page.locator("[type=file]").set_input_files({"name": "x.jpg", "mimeType": "image/jpeg", "buffer": other(1)})
-    expect(page.locator(".drop")).to_contain_text("6 images")
-    page.get_by_label("Query").fill("a tabby cat")
+def test_refinements_are_in_the_address(page, server):
+    page.goto(f"{server.http}/#/search/cat")
+    summary_says(page, "16 of 24")
+    page.get_by_label("should not show").fill("an animal")
     page.keyboard.press("Enter")
-    expect(page.locator(".summary")).to_contain_text("learned from this list")
-    before = order(page, "ours")
-    assert (set(before[:3]), before[-1]) == ({1, 3, 4}, 2)
-    expect(page.locator(".ours .card").last).to_contain_text("not an image")
+    summary_says(page, re.compile(r"^\d of 24"))
+    press(page, "Remove: not an animal")
+    summary_says(page, "16 of 24")
+    last = order(page)[-1]
+    page.locator(".ours .like").last.click()
+    shows_picture(page.locator(".refine img"))
+    page.get_by_label("Best region").check()
+    expect(page.locator(".ours .box").first).to_be_visible()
+    page.reload()
+    expect(page.locator(".ours .box").first).to_be_visible()
+    assert order(page).index(last) < 23
+    page.get_by_label("Without the model").check()
+    summary_says(page, "the text model read 24 images")
+    page.go_back()
+    summary_says(page, "trained model")
 
-    page.locator(".ours .right").nth(4).dblclick()
-    expect(page.locator(".summary")).to_contain_text("trained model")
-    assert order(page, "ours").index(before[4]) < 4
-    page.get_by_role("button", name="Your order").click()
-    expect(page.locator(".given")).to_be_visible()
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
-    page.goto(f"{server.http}/#/categories/a%20tabby%20cat")
-    expect(page.locator(".marked img")).to_have_count(1)
-    expect(page.locator("main")).to_contain_text("Model version 1")
-    assert len(internet.log) == asked
+
+def test_no_address_or_stale_tab_brings_back_a_deleted_category(page, server, internet, trained, stored):
+    stored("pet")
+    tabs, asked = [page, page.context.new_page(), page.context.new_page()], len(internet.log)
+    for tab in tabs:
+        tab.goto(f"{server.http}/#/search/pet")
+        summary_says(tab, "match")
+    press(page, "Export and bags")
+    press(page, "Delete")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Categories")
+    page.evaluate("history.go(-2)")
+    tabs[1].reload()
+    tabs[2].locator(".ours .right").first.click()
+    for tab in tabs:
+        expect(tab.get_by_text("“pet” was deleted.")).to_be_visible()
+    page.goto(f"{server.http}/#/search/100%")
+    expect(page.get_by_text("This server has no category “100%”.")).to_be_visible()
+    assert (trained.store.find("pet"), len(internet.log)) == (None, asked)
 
 
-def test_categories_show_weights_and_export(page, server):
+def test_a_category_shows_what_its_export_holds_and_forgets_a_mark(page, server, trained, stored):
+    stored("tabby cat")
+    trained.feedback("tabby cat", [PHOTOS[0]], [])
     page.goto(f"{server.http}/#/categories")
-    page.get_by_role("link", name=re.compile(r"^cat\b")).click()
-    expect(page.locator(".bag")).to_have_count(2)
-    shares = [float(text[:-1]) for text in page.locator(".bag").first.locator(".weight").all_inner_texts()]
-    assert sum(shares) == pytest.approx(100, abs=1)
-    assert shares[0] > shares[-1]
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Export").click()
-    assert download.value.suggested_filename == "cat.zip"
-    assert download.value.path().read_bytes().startswith(b"PK")
+    press(page, "tabby cat")
+    download = saved(page, "Export 9 images")
+    with zipfile.ZipFile(download.path()) as archive:
+        exported = {content_id(archive.read(name)) for name in archive.namelist() if name.endswith(".jpg")}
+    shown = page.locator(".exported img").evaluate_all("images => images.map(image => image.src.split('/').pop())")
+    assert (download.suggested_filename, exported) == ("tabby cat.zip", set(shown))
+    expect(page.locator(".left-out .card")).to_have_count(3)
+    page.get_by_text("Bags and weights").click()
+    assert sum(float(text[:-1]) for text in page.locator(".weight").all_inner_texts()) == pytest.approx(100, abs=1)
+    press(page, "Forget")
+    expect(page.get_by_role("button", name="Export 8 images")).to_be_visible()
 
 
-def test_keywords_and_credits_stay_text_and_a_category_is_deleted(page, server, internet):
-    keyword = f"cat/../{MARKUP} 100%"
+def test_an_interrupted_category_is_resumed(page, server, internet, stored):
+    stored("feline", train=False)
+    internet.results["feline"] = internet.add_images(noisy_page(4))
+    page.goto(f"{server.http}/#/categories/feline")
+    press(page, "Resume the search")
+    summary_says(page, re.compile("of 24 images match.*version 1"))
+
+
+def test_keywords_and_credits_stay_text_and_no_secret_reaches_the_page(page, server, internet):
+    keyword = f"cat/../{MARKUP} 100%?a=b&c+d"
     credit = {"template": "images.html", "engine": "bing images", "title": MARKUP, "url": "javascript:alert(1)"}
-    results = [credit | {"img_src": url} for url in internet.add_images(noisy_page(40))]
+    urls = [*internet.add_images([cat(50), cat(51)]), internet.add_broken("missing")]
+    results = [credit | {"img_src": f"{url}?signature=hush"} for url in urls]
     internet.once["/searxng/search"].append(answer(body={"results": results, "unresponsive_engines": []}))
     page.goto(server.http)
-    page.get_by_label("Keyword", exact=True).fill(keyword)
-    page.keyboard.press("Enter")
+    search(page, keyword)
+    summary_says(page, "of 2 images")
     expect(page.locator(".ours .caption").first).to_have_text(MARKUP)
     assert page.locator("img[src=x], a[href^=javascript]").count() == 0
-    page.get_by_role("link", name="Bags and export").click()
+    press(page, "Export and bags")
     expect(page.get_by_role("heading", level=1)).to_have_text(keyword)
-    page.get_by_role("button", name="Delete").click()
-    expect(page.get_by_role("heading", level=1)).to_have_text("Categories")
-    assert server.core.reranker.store.find(keyword) is None
+    for route in ("search", "results", "category"):
+        assert b"hush" not in fetch(f"{server.http}/api/{route}", {"keyword": keyword}).body
+        assert b'"/' not in fetch(f"{server.http}/api/{route}", {"keyword": "cat"}).body  # imported from a folder
 
 
-def test_a_failed_search_tells_why(page, server):
-    page.goto(f"{server.http}/#/search/unheard%20of")
-    expect(page.get_by_role("alert")).to_contain_text("found nothing")
+def test_each_server_asks_for_its_key_once_and_again_in_the_view_that_needs_it(page, start_server):
+    one, another = start_server(api_key="secret"), start_server(api_key="other")
+    page.goto(f"{one.http}/#/search/cat")
+    for key, answered in (("wrong", "not this server's key"), ("“secret”", "No key has the character “")):
+        enter_key(page, key)
+        expect(page.get_by_role("alert")).to_contain_text(answered)
+    enter_key(page, "secret")
+    summary_says(page, "match")
+    page.goto(f"{another.http}/#/categories")
+    enter_key(page, "other")
+    expect(page.locator(".tile").first).to_be_visible()
+    page.goto(f"{one.http}/#/categories/cat")
+    shows_picture(page.locator(".exported img").first)
+    page.context.clear_cookies()
+    press(page, "as ZIP")
+    with page.expect_download():
+        enter_key(page, "secret")
 
 
-def test_the_page_asks_for_the_key_once(page, start_server):
-    page.goto(f"{start_server(api_key='secret').http}/#/search/cat")
-    page.get_by_label("API key").fill("wrong")
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("alert")).to_contain_text("not this server's key")
-    page.get_by_label("API key").fill("secret")
-    page.keyboard.press("Enter")
-    expect(page.locator(".summary")).to_be_visible()
-    page.reload()
-    page.wait_for_function("() => document.querySelector('.ours img')?.naturalWidth > 0")
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")
+def test_search_works_behind_a_key_and_a_tls_proxy_with_a_prefix(open_page, start_server, internet, tmp_path):
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -out cert.pem -keyout key.pem"
+    subprocess.run(command.split(), check=True, capture_output=True, cwd=tmp_path)
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
+    internet.results["striped cat"] = internet.add_images(PHOTOS)
+    with Proxy(tls=tls) as proxy:
+        proxy.target = start_server(api_key="secret", host_names=(proxy.url,)).http
+        page = open_page(ignore_https_errors=True)
+        page.goto(f"{proxy.url}/rank/")
+        enter_key(page, "secret")
+        search(page, "striped cat")
+        summary_says(page, "8 of 12 images match")
+        shows_picture(page.locator(".ours img").first)
+        page.locator(".ours .wrong").last.click()
+        summary_says(page, "version 2")
+        assert [cookie["secure"] for cookie in page.context.cookies()] == [True]
+
+
+def test_a_read_only_server_offers_no_change(page, start_server, trained):
+    server = start_server(Reranker(Store.open(trained.store.path, readonly=True), trained.encoders))
+    page.goto(server.http)
+    search(page, "cat")
+    summary_says(page, "match")
+    assert page.locator(".marks").count() == page.get_by_role("button", name="Get more").count() == 0
+    search(page, "dog")
+    expect(page.get_by_text("This server has no category “dog”.")).to_be_visible()
+
+
+def test_every_view_fits_a_phone_with_large_text(open_page, server):
+    page = open_page(**PHONE)
+    views = {"search": ".steps", "search/cat": ".ours .card", "images": ".drop", "categories": ".tile"}
+    for view, part in (views | {"categories/cat": ".exported", "parts/cat?part=ear": ".drawable"}).items():
+        page.goto(f"{server.http}/#/{view}")
+        page.evaluate("document.documentElement.style.fontSize = '200%'")
+        expect(page.locator(part).first).to_be_visible()
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, view
 
 
 def test_another_site_can_neither_delete_nor_show_an_image(page, server, internet, trained):
@@ -170,47 +335,3 @@ def test_another_site_can_neither_delete_nor_show_an_image(page, server, interne
     show = "src => Object.assign(new Image(), {src}).decode().then(() => true, () => false)"
     assert page.evaluate(show, internet.add("/own.jpg", cat(1)))
     assert not page.evaluate(show, image)
-
-
-def test_boxes_drawn_on_the_page_train_a_detector_that_every_front_serves(page, server, client):
-    page.goto(f"{server.http}/#/parts/cat")
-    expect(page.locator(".drawable").first).to_be_visible()
-    page.locator(".drawable").first.press("Enter")
-    left = page.locator(".box").bounding_box()["x"]
-    page.keyboard.press("ArrowRight")
-    assert page.locator(".box").bounding_box()["x"] > left
-    page.keyboard.press("Delete")
-    expect(page.get_by_role("button", name="Train")).to_be_disabled()
-
-    seeds = {content_id(cat(seed)): seed for seed in range(24)}
-    for layer in page.locator(".drawable").all()[:5]:
-        layer.evaluate("layer => layer.scrollIntoView({block: 'center'})")
-        frame = layer.bounding_box()
-        scale = frame["width"] / SIDE
-        x, y, width, height = nose(seeds[layer.evaluate("layer => layer.previousSibling.src.split('/').pop()")])
-        page.mouse.move(frame["x"] + x * scale, frame["y"] + y * scale)
-        page.mouse.down()
-        page.mouse.move(frame["x"] + (x + width) * scale, frame["y"] + (y + height) * scale)
-        page.mouse.up()
-    page.get_by_label("The part's name").fill("nose")
-    page.get_by_role("button", name="Train on 5 boxes").click()
-    eventually(lambda: server.core.jobs.running("detector", "nose"))
-    assert fetch(f"{server.http}/api/train-detector", {"name": "Nose", "keyword": "cat", "boxes": {}}).status == 409
-    expect(page.locator(".rounds img").first).to_be_visible()
-    expect(page.locator(".detections .box").first).to_be_visible(timeout=600_000)  # the kernels may need compiling
-
-    images = [cat(50), b"", other(0)]
-    x, y, width, height = nose(50)
-    found, unreadable, _ = client.detect("Nose", images)
-    best = found.parts[0]
-    assert x < best.x + best.width / 2 < x + width
-    assert y < best.y + best.height / 2 < y + height
-    assert unreadable.error
-    assert len(client.detect("nose", images, all=True)[0].parts) > len(found.parts)
-    assert client.rerank_with_parts("cat", images, ["nose"])[1] == {0: list(found.parts)}
-    documents = [data_uri(image) for image in images]
-    detected = fetch(f"{server.http}/v1/detect", {"detector": "nose", "documents": documents}).json["results"]
-    ranked = fetch(f"{server.http}/v1/rerank", {"query": "cat", "documents": documents, "detectors": ["nose"]}).json
-    assert detected[0]["parts"] == ranked["results"][0]["parts"]
-    assert detected[0]["parts"][0]["bbox"] == pytest.approx([best.x, best.y, best.width, best.height])
-    assert client.info().detectors == ["nose"]

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Iterable
 
 from aiohttp import ClientConnectionResetError, web
 from aiohttp.http import HttpProcessingError
@@ -86,7 +87,7 @@ async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
 
 
 class HttpFront:
-    def __init__(self, core: Core, page: web.RouteTableDef, stop_seconds: float) -> None:
+    def __init__(self, core: Core, page: Iterable[web.AbstractRouteDef], stop_seconds: float) -> None:
         app = web.Application(middlewares=[_guard_and_explain])
         app[CORE] = core
         app[CONNECTIONS] = self._connections = Connections(connection_limit())

@@ -9,7 +9,6 @@ from yarl import URL
 from ..core import Core, same
 from ..status import ForbiddenError
 
-SESSION_COOKIE = "bagrank_session"
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob: data:; connect-src 'self'; "
@@ -32,13 +31,18 @@ def check(request: web.Request, core: Core) -> None:
     if request.path == "/" or request.path.startswith("/static/"):
         return
     _check_origin(request, names)
-    if core.settings.api_key and not same(request.cookies.get(SESSION_COOKIE, ""), session_token(core)):
+    cookie, token = session_cookie(core)
+    if core.settings.api_key and not same(request.cookies.get(cookie, ""), token):
         core.authenticate(request.headers.get("Authorization", ""))
 
 
-def session_token(core: Core) -> str:
-    """What the page keeps in place of the key, since an <img> can't send a header."""
-    return hmac.digest(core.settings.api_key.encode(), b"web session", "sha256").hex()
+def session_cookie(core: Core) -> tuple[str, str]:
+    """The name and value of what the page keeps in place of the key, since an <img> can't send a header.
+
+    All ports of a host share their cookies, so each key has its own name.
+    """
+    token = hmac.digest(core.settings.api_key.encode(), b"web session", "sha256").hex()
+    return f"bagrank_{token[:12]}", token[12:]
 
 
 def _check_host(header: str, names: set[str]) -> None:
@@ -55,7 +59,10 @@ def _check_origin(request: web.Request, names: set[str]) -> None:
     origin, site = request.headers.get("Origin"), request.headers.get("Sec-Fetch-Site", "none")
     ours = origin is None or _authority(origin) in {*names, _authority(request.headers.get("Host", "localhost"))}
     if not ours or site not in ("same-origin", "none"):
-        raise ForbiddenError("Other sites may not call this server. Use its own page, or call it outside a browser.")
+        raise ForbiddenError(
+            "Other sites may not call this server. Use its own page, or call it outside a browser. "
+            "Behind a proxy, the server needs the proxy's address as --host-name."
+        )
 
 
 def _authority(address: str) -> str:

@@ -25,11 +25,12 @@ export function detections(image, parts) {
   return framed(image, h("div", { class: "layer" }, boxes));
 }
 
-/** An image to draw on, by pointer or keyboard. It changes the list `boxes` in place, and then calls `onChange`. */
+/** An image to draw on: by a drag, by two taps or by keyboard. It changes the list `boxes` in place, and then calls `onChange`. */
 export function drawable(image, boxes, onChange) {
   const label = `${image.title || "Image"}: press Enter to add a box`;
-  const layer = h("div", { class: "layer drawable", tabindex: 0, role: "group", "aria-label": label, onpointerdown, onkeydown });
+  const layer = h("div", { class: "layer drawable", tabindex: 0, role: "group", "aria-label": label, onpointerdown, onpointerup, onkeydown });
   const within = (value, limit) => Math.max(0, Math.min(limit, value));
+  let draft;
 
   function show(box) {
     const cross = h("button", { type: "button", tabindex: -1, "aria-label": "Remove the box", onclick: remove }, "✕");
@@ -51,6 +52,7 @@ export function drawable(image, boxes, onChange) {
       if (event.shiftKey) box[axis + 2] = Math.max(4, within(box[axis + 2] + step, side - box[axis]));
       else box[axis] = within(box[axis] + step, side - box[axis + 2]);
       place(element, box, image);
+      onChange();
     }
     return layer.appendChild(place(element, box, image));
   }
@@ -73,20 +75,35 @@ export function drawable(image, boxes, onChange) {
     return [within((clientX - x) * scale, image.width), within((clientY - y) * scale, image.height)];
   }
 
-  function onpointerdown(down) {
-    if (down.button !== 0 || down.target.matches("button")) return;
-    const [left, top] = point(down);
+  /** Show a box from this corner. Its `end` takes the event of the other corner, or nothing to give it up. */
+  function begin(event) {
+    const [left, top] = point(event);
     const spanned = ([x, y]) => [Math.min(x, left), Math.min(y, top), Math.abs(x - left), Math.abs(y - top)];
-    const draft = layer.appendChild(place(h("span", { class: "box" }), [left, top, 0, 0], image));
-    layer.setPointerCapture(down.pointerId);
-    layer.onpointermove = (event) => place(draft, spanned(point(event)), image);
-    layer.onpointerup = layer.onpointercancel = (event) => {
-      layer.onpointermove = layer.onpointerup = layer.onpointercancel = null;
-      draft.remove();
-      const box = spanned(point(event));
-      const isLarge = (Math.min(box[2], box[3]) * layer.clientWidth) / image.width >= SMALLEST;
-      if (event.type === "pointerup" && isLarge) add(box);
+    const element = layer.appendChild(place(h("span", { class: "box draft" }), [left, top, 0, 0], image));
+    draft = {
+      move: (moved) => place(element, spanned(point(moved)), image),
+      end(last) {
+        element.remove();
+        draft = layer.onpointermove = layer.onpointercancel = null;
+        const box = last && spanned(point(last));
+        if (box && (Math.min(box[2], box[3]) * layer.clientWidth) / image.width >= SMALLEST) add(box);
+      },
     };
+  }
+
+  function onpointerdown(event) {
+    if (event.pointerType !== "mouse" || event.button !== 0 || event.target.matches("button")) return;
+    draft?.end();
+    begin(event);
+    layer.setPointerCapture(event.pointerId);
+    layer.onpointermove = draft.move;
+    layer.onpointercancel = () => draft.end();
+  }
+
+  /** A finger or pen that swipes scrolls the page, and its pointer is cancelled. So only a tap ends here. */
+  function onpointerup(event) {
+    if (draft) draft.end(event);
+    else if (event.pointerType !== "mouse" && !event.target.matches("button")) begin(event);
   }
 
   boxes.forEach(show);

@@ -1,7 +1,11 @@
-// The categories, and one category's bags with the weight that the model gives each image.
+// The categories, and one category: what its export holds, its marks, and its bags.
 
-import { call, imageUrl, send } from "./api.js";
-import { button, count, fill, h, link, paged, toast } from "./dom.js";
+import { go, link, markSeen, reload } from "./address.js";
+import { call, download, imageUrl, orNull } from "./api.js";
+import { action, busy, count, fill, h, paged, toast } from "./dom.js";
+import { missing, unfinished, warnings } from "./notices.js";
+
+const LEFT_OUT = { low_score: "Left out: no match", unreadable: "Left out: unreadable", only_vectors_kept: "Left out: stored without the picture" };
 
 export const categoriesView = (root, context) => (context.keyword ? showOne : showAll)(root, context);
 
@@ -33,39 +37,59 @@ function tile(entry) {
 }
 
 async function showOne(root, { keyword, info, signal }) {
-  const entry = await call("api/category", { keyword }, signal);
+  const entry = await orNull(call("api/category", { keyword }, signal));
+  if (!entry) return fill(root, missing(keyword));
+  markSeen();
   const { category, bags, weights, marks } = entry;
-  const ranked = entry.version && bags.length > 0;
+  const ranked = !category.negative && bags.length > 0;
   const actions = [
-    ranked && h("a", { class: "button primary", href: link("search", keyword) }, "See the ranking"),
-    ranked && button("Export as ZIP", (event) => download(event.currentTarget, keyword)),
-    ranked && !info.read_only && h("a", { class: "button", href: link("parts", keyword) }, "Find parts"),
-    !info.read_only && button("Delete", () => remove(category.keyword), "danger"),
+    ranked && h("a", { class: "button", href: link("search", keyword) }, "See the ranking"),
+    ranked && h("a", { class: "button", href: link("parts", keyword) }, "Find parts"),
+    !info.read_only && action("Delete", () => remove(category.keyword), "danger"),
   ];
   const facts = [category.sense?.description, bags.length > 0 && size(category), role(entry)].filter(Boolean).join(" · ");
   const title = h("div", {}, h("h1", { dir: "auto" }, category.keyword), h("p", { class: "muted" }, facts));
   const terms = category.translations.map(({ language, text }) => h("span", { class: "chip" }, h("b", {}, language), " ", text));
-  const crawl = h("a", { href: link("search", keyword) }, "Search for it");
   const legend = "A bag is one page of results. The bar under an image is its weight there: how much of the bag the model takes it to be.";
+  const allBags = [h("p", { class: "muted" }, legend), paged(h("div", { class: "stack" }), bags, (bag) => bagPanel(bag, weights), 12)];
+  const selection = h("div", { class: "stack" }, ranked && busy("Choosing the images to export"));
   fill(
     root,
     h("div", { class: "heading" }, title, h("div", { class: "actions" }, actions)),
     terms.length > 0 && h("p", { class: "chips" }, terms),
-    ranked && h("p", { class: "muted" }, legend),
-    paged(h("div", { class: "stack" }), bags, (bag) => bagPanel(bag, weights), 12),
-    bags.length === 0 && h("p", { class: "muted" }, "It has no stored search results.", !info.read_only && [" ", crawl, " to add some."]),
-    [true, false].map((right) => marksPanel(marks, right)),
+    unfinished(category, entry.version, info),
+    warnings(entry.warnings),
+    selection,
+    [true, false].map((right) => marksPanel(category.keyword, marks, right, info)),
+    bags.length > 0 && h("details", { open: !ranked }, h("summary", {}, "Bags and weights"), h("div", { class: "stack" }, allBags)),
   );
+  if (ranked) fill(selection, selectionPanels(category.keyword, await call("api/selection", { keyword }, signal), info));
 }
 
-const thumbnail = (id) => h("div", { class: "picture" }, h("img", { loading: "lazy", alt: "", src: imageUrl(id) }));
+const thumbnail = (id, ...over) =>
+  h("div", { class: "picture" }, h("img", { loading: "lazy", alt: "", src: imageUrl(id), onerror: (event) => event.target.remove() }), over);
 
-function marksPanel(marks, right) {
+function panel(kind, title, beside, items, render) {
+  const head = h("div", { class: "heading" }, h("h2", { dir: "auto" }, title), beside ?? h("span", { class: "muted" }, count(items.length, "image")));
+  return h("section", { class: `panel ${kind}` }, head, items.length > 0 && paged(h("ol", { class: "grid small" }), items, render, 100));
+}
+
+function selectionPanels(keyword, choices, { read_only }) {
+  const { "": chosen = [], ...leftOut } = Object.groupBy(choices, (choice) => choice.reason);
+  const scored = ({ id, score, reason }) => h("li", { class: reason ? "card low" : "card" }, thumbnail(id, h("span", { class: "score" }, score.toFixed(2))));
+  const save = action(`Export ${count(chosen.length, "image")} as ZIP`, () => download("api/export", { keyword }, `${keyword}.zip`), "primary");
+  const none = h("span", { class: "muted" }, "No image is left to export. ", !read_only && h("a", { href: link("search", keyword) }, "Mark some as right, or get more"));
+  return [
+    panel("exported", "In the export", chosen.length ? save : none, chosen, scored),
+    Object.entries(leftOut).map(([reason, some]) => panel("left-out", LEFT_OUT[reason] ?? "Left out", null, some, scored)),
+  ];
+}
+
+function marksPanel(keyword, marks, right, { read_only }) {
   const ids = Object.keys(marks).filter((id) => marks[id] === right);
-  const facts = h("span", { class: "muted" }, count(ids.length, "image"));
-  const head = h("div", { class: "heading" }, h("h2", {}, `Marked ${right ? "right" : "wrong"}`), facts);
-  const grid = paged(h("ol", { class: "grid small" }), ids, (id) => h("li", { class: "card" }, thumbnail(id)), 100);
-  return ids.length > 0 && h("section", { class: "panel marked" }, head, grid);
+  const forget = (id) => orNull(call("api/feedback", { query: keyword, stored: true, forget: [{ id }] })).then(reload);
+  const marked = (id) => h("li", { class: "card" }, thumbnail(id), !read_only && action("Forget", () => forget(id), "forget"));
+  return ids.length > 0 && panel("marked", `Marked ${right ? "right" : "wrong"}`, null, ids, marked);
 }
 
 function bagPanel(bag, weights) {
@@ -75,32 +99,15 @@ function bagPanel(bag, weights) {
   function instance(id) {
     const bar = h("meter", { "aria-label": "Weight", max: weight(ids[0]), value: weight(id) });
     const share = h("span", {}, `${((100 * weight(id)) / total).toFixed(1)}%`);
-    return h("li", { class: weight(id) < weight(ids[0]) / 5 ? "card low" : "card" }, thumbnail(id), total > 0 && h("p", { class: "weight" }, bar, share));
+    return h("li", { class: "card" }, thumbnail(id), total > 0 && h("p", { class: "weight" }, bar, share));
   }
   const facts = [bag.engine, bag.language, `page ${bag.page}`, count(ids.length, "image")].filter(Boolean).join(" · ");
-  const head = h("div", { class: "heading" }, h("h2", { dir: "auto" }, bag.term), h("span", { class: "muted" }, facts));
-  return h("section", { class: "panel bag" }, head, paged(h("ol", { class: "grid small" }), ids, instance, 100));
-}
-
-async function download(pressed, keyword) {
-  pressed.ariaBusy = "true";
-  try {
-    const href = URL.createObjectURL(await (await send("api/export", { keyword })).blob());
-    h("a", { href, download: `${keyword}.zip` }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
-  } catch (error) {
-    toast(error.message);
-  }
-  pressed.ariaBusy = null;
+  return panel("bag", bag.term, h("span", { class: "muted" }, facts), ids, instance);
 }
 
 async function remove(keyword) {
-  if (!confirm(`Delete “${keyword}” with its models and images? This can't be undone.`)) return;
-  try {
-    await call("api/delete", { keyword });
-    toast(`Deleted “${keyword}”.`);
-    location.hash = "#/categories";
-  } catch (error) {
-    toast(error.message);
-  }
+  if (!confirm(`Delete “${keyword}” with its models, marks and images? This can't be undone.`)) return;
+  await orNull(call("api/delete", { keyword }));
+  toast(`Deleted “${keyword}”.`);
+  go(link("categories"));
 }

@@ -1,76 +1,119 @@
 // The given order beside ours, with feedback.
 
+import { reload } from "./address.js";
 import { call } from "./api.js";
 import { card } from "./card.js";
-import { button, count, fill, h, toast } from "./dom.js";
+import { button, count, fill, h, showFailure, toast } from "./dom.js";
+import { warnings } from "./notices.js";
+import { moreLike } from "./refine.js";
 
 const PAGE = 48;
+const REPEAT = { milliseconds: 1000, pixels: 20 };
 const METHODS = {
   model: (ranking) => `trained model, version ${ranking.model_version}`,
-  guided: (ranking) => `learned from this list; the text model read ${count(ranking.reads, "image")}`,
+  guided: (ranking) => `the text model read ${count(ranking.reads, "image")}`,
   consensus: () => "most typical first; the query was not used",
 };
 
 /**
- * `items` are in the given order. `first`, and what `rank()` resolves to, is { ranking, marks }, where `marks`
- * has true, false or undefined for each item. Without `marks`, only the marks made here are shown.
+ * `items` are in the given order. `first`, and what `rank()` resolves to, is { ranking, marks, keyword }: `marks` has
+ * true, false or null for each item, and `keyword` is the query's category, if any. `actions` makes the results' buttons.
  */
-export function comparison({ query, items, before, actions, readOnly, first, rank }) {
-  let { ranking, marks = [] } = first;
+export function comparison({ query, items, before, actions, first, rank }, { options, info, signal }) {
+  let { ranking, marks } = first;
+  let stored = Boolean(first.keyword);
   let shown = PAGE;
   const summary = h("p", { class: "summary", role: "status" });
+  const buttons = h("div", { class: "actions" });
+  const warned = h("div", { class: "stack" });
+  const handlers = (index) => ({
+    onMark: !info.read_only && ((right, event) => isRepeat(event) || mark(index, marks[index] === right ? null : right)),
+    onLike: () => moreLike(items[index].key, options),
+  });
   const given = column(before, "given", (index) => card(items[index]));
-  const ours = column("bagrank's order", "ours", (index) => card(items[index], !readOnly && ((right) => mark(index, right))));
+  const ours = column("bagrank's order", "ours", (index) => card(items[index], handlers(index)));
   const more = button("Show more", () => draw((shown += PAGE)), "more");
   const columns = h("div", { class: "columns", "data-side": "ours" }, given.element, ours.element);
+  const isRepeat = repeats();
+  const saved = [...marks]; // as the server has them; `marks` also has those on their way
   let teaching = Promise.resolve();
+  let waiting = 0;
 
   function draw() {
-    const results = ranking.results.map((result) => ({ ...result, score: result.score ?? result.relevance_score }));
-    const matches = results.filter((result) => result.score >= 0.5).length;
+    const isMatch = ({ score, error }) => (error ? false : ranking.calibrated ? score >= info.cut : null);
+    const results = ranking.results.map((result) => ({ ...result, match: isMatch(result) }));
+    const [matches, unreadable] = ["match", "error"].map((field) => results.filter((result) => result[field]).length);
     const headline = ranking.calibrated ? `${matches} of ${count(items.length, "image")} match` : count(items.length, "image");
-    fill(summary, h("strong", {}, headline), h("span", { class: "muted" }, METHODS[ranking.method](ranking)));
+    fill(summary, h("strong", {}, headline, unreadable > 0 && `, ${unreadable} unreadable`), h("span", { class: "muted" }, METHODS[ranking.method](ranking)));
+    fill(buttons, actions(results));
+    fill(warned, warnings(ranking.warnings));
     given.show(results.toSorted((a, b) => a.index - b.index).slice(0, shown), marks);
     ours.show(results.slice(0, shown), marks);
     more.hidden = shown >= items.length;
   }
 
-  async function refresh() {
-    ({ ranking, marks = marks } = await rank());
-    draw();
-  }
-
-  /** One change at a time, in the order of the clicks. */
+  /** One change at a time, in the order of the clicks. The images move only after the last. */
   function enqueue(change) {
+    waiting += 1;
+    columns.ariaBusy = "true";
     teaching = teaching.then(async () => {
-      columns.ariaBusy = "true";
-      await change().catch((error) => error.name === "AbortError" || toast(error.message));
-      columns.ariaBusy = null;
+      const announce = await change().catch(failed);
+      waiting -= 1;
+      if (!waiting) await refresh().catch(failed);
+      if (!signal.aborted) announce?.();
     });
   }
 
-  function mark(index, right) {
-    enqueue(async () => {
-      const earlier = marks[index];
-      if (earlier === right) return; // a double click makes one version
-      toast("Learning from your mark");
-      const others = ranking.method === "model" ? [] : items.filter((_, other) => other !== index);
-      const body = { query, [right ? "right" : "wrong"]: [items[index].document], others: others.map((item) => item.document) };
-      const { version, parent } = await call("api/feedback", body);
-      marks[index] = right;
-      await refresh();
-      async function undo() {
-        await call("api/rollback", { keyword: query, version });
-        marks[index] = earlier;
-        await refresh();
+  async function refresh() {
+    try {
+      const fresh = await rank();
+      Object.assign(saved, fresh.marks);
+      stored = Boolean(fresh.keyword);
+      if (!waiting) ranking = fresh.ranking;
+    } finally {
+      if (!waiting) {
+        marks = [...saved];
+        columns.ariaBusy = null;
+        draw();
       }
-      toast(`Marked ${right ? "right" : "wrong"}. The model is now version ${version}.`, parent && button("Undo", () => enqueue(undo)));
+    }
+  }
+
+  function failed(error) {
+    if (signal.aborted && error.status === 404) return;
+    if (error.status !== 404) return showFailure(error);
+    reload();
+    toast("That was not saved, since the category or the mark was deleted meanwhile.");
+  }
+
+  /** `verdict` is true, false, or null to remove the mark. */
+  function mark(index, verdict) {
+    marks[index] = verdict;
+    draw();
+    enqueue(async () => {
+      const others = ranking.method === "model" ? [] : items.filter((_, other) => other !== index).map((item) => item.document);
+      const list = verdict === null ? "forget" : verdict ? "right" : "wrong";
+      const { keyword, version, parent } = await call("api/feedback", { query, stored, [list]: [items[index].document], others });
+      saved[index] = verdict;
+      const undo = () => (parent ? enqueue(() => call("api/rollback", { keyword, version }).then(() => null)) : mark(index, null));
+      const text = verdict === null ? "The mark is removed." : `Marked ${list}.`;
+      return () => toast(`${text} “${keyword}” is now at version ${version}.`, button("Undo", undo));
     });
   }
 
   draw();
-  const head = h("div", { class: "heading" }, summary, h("div", { class: "actions" }, actions));
-  return h("div", { class: "stack" }, head, sideSwitch(columns, before), columns, more);
+  return [h("div", { class: "heading" }, summary, buttons), warned, sideSwitch(columns, before), columns, more];
+}
+
+/** Tells the second half of a slow double click, which may land on the image that slid into the first one's place. */
+function repeats() {
+  let last = { time: -Infinity };
+  return (event) => {
+    const { x, y } = event.detail ? event : event.target.getBoundingClientRect(); // a key has no place of its own
+    if (event.timeStamp - last.time < REPEAT.milliseconds && Math.hypot(x - last.x, y - last.y) < REPEAT.pixels) return true;
+    last = { time: event.timeStamp, x, y };
+    return false;
+  };
 }
 
 /** A narrow window has room for one order at a time. */

@@ -20,23 +20,42 @@ export const button = (label, onclick, kind = "") => h("button", { type: "button
 
 export const count = (number, noun, plural = `${noun}s`) => `${number.toLocaleString("en")} ${number === 1 ? noun : plural}`;
 
-export const link = (view, keyword) => `#/${view}/${encodeURIComponent(keyword)}`;
-
 export const busy = (text) => h("p", { class: "busy", role: "status" }, text);
 
 export function problem(error, ...remedies) {
   return h("div", { class: "problem", role: "alert" }, h("p", {}, error.message), remedies);
 }
 
+export const notice = (content, ...remedies) => h("div", { class: "problem notice" }, h("div", {}, content), remedies);
+
 let toastTimer;
 
-export function toast(text, action) {
+/** A message that goes by itself, unless it `stays` until its button is pressed. */
+export function toast(text, action, stays = false) {
   const element = document.getElementById("toast");
   action?.addEventListener("click", () => fill(element));
   fill(element, h("span", {}, text), action);
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => element.matches(":focus-within, :hover") || fill(element), 8000);
+  if (!stays) toastTimer = setTimeout(() => element.matches(":focus-within, :hover") || fill(element), 8000);
 }
+
+export function showFailure(error) {
+  if (error.name !== "AbortError") toast(error.message, button("Close"), true);
+}
+
+/** Do a button's work, once at a time, and show its failure. */
+export async function attempt(pressed, work) {
+  if (pressed.ariaBusy) return;
+  pressed.ariaBusy = "true";
+  try {
+    await work();
+  } catch (error) {
+    showFailure(error);
+  }
+  pressed.ariaBusy = null;
+}
+
+export const action = (label, work, kind) => button(label, (event) => attempt(event.currentTarget, work), kind);
 
 /** A list that shows `step` items at first, and that many more at each press of its button. */
 export function paged(list, items, render, step) {

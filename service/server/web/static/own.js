@@ -1,111 +1,68 @@
 // Your images: files from this computer, ranked for a query. It needs no network.
 
-import { call } from "./api.js";
+import { changed, go, link } from "./address.js";
+import { call, download } from "./api.js";
 import { comparison } from "./compare.js";
-import { busy, button, count, fill, h, problem } from "./dom.js";
+import { action, busy, count, fill, h, notice } from "./dom.js";
+import { dropZone, files } from "./files.js";
+import { refinements, refineBar } from "./refine.js";
 
-const MAX_BYTES = 300 * 2 ** 20; // a browser can't hold much more as one string of base64
 const EFFORTS = { balanced: "Balanced", thorough: "Thorough", fast: "Fast" };
 
-// Kept while the user looks at other views.
-let files = [];
-let lastQuery = "";
+let typed = { address: null }; // so that adding files does not empty the field
 
-export function ownImagesView(root, { info, signal }) {
-  const field = { type: "search", required: true, maxlength: info.limits.max_query_length, value: lastQuery };
-  const query = h("input", { ...field, "aria-label": "Query", placeholder: "What should they show?" });
-  const effort = h("select", { "aria-label": "Effort" }, Object.entries(EFFORTS).map(([value, name]) => h("option", { value }, name)));
-  const area = h("div", { class: "stack" });
-  const zone = dropZone(() => (files.length && query.value.trim() ? rank() : (fill(area), query.focus())));
-  let latest;
-
-  async function rank(event) {
-    event?.preventDefault();
-    const mine = (latest = Symbol());
-    const body = { query: (lastQuery = query.value.trim()), effort: effort.value };
-    try {
-      fill(area, busy(`Ranking ${count(files.length, "image")}`));
-      const items = await readFiles(info.limits);
-      const rerank = async () => ({ ranking: await call("v1/rerank", { ...body, documents: items.map((item) => item.document) }, signal) });
-      const first = await rerank();
-      const view = { query: body.query, items, before: "Your order", readOnly: info.read_only, first, rank: rerank };
-      if (mine === latest) fill(area, comparison(view));
-    } catch (error) {
-      if (mine === latest) fill(area, problem(error));
-    }
-  }
-
+export async function ownImagesView(root, context) {
+  const { keyword: query, options, info, signal } = context;
+  document.querySelector("nav [data-tab=images]").href = location.hash;
+  const effort = Object.hasOwn(EFFORTS, options.get("effort")) ? options.get("effort") : "balanced";
   const note = "They go only to this server, which keeps none unless you mark one right or wrong.";
-  const form = h("form", { class: "query", onsubmit: rank }, query, effort, h("button", { class: "primary" }, "Rank"));
-  fill(root, h("div", {}, h("h1", {}, "Rank your own images"), h("p", { class: "muted" }, note)), zone, form, area);
-  if (files.length && lastQuery) rank();
+  const form = queryForm(query, effort, info);
+  fill(root, h("div", {}, h("h1", {}, "Rank your own images"), h("p", { class: "muted" }, note)), dropZone(info.limits), form);
+  if (!query) return files.length && form.querySelector("input").focus();
+  if (!files.length) return root.append(notice(`Add the images to rank for “${query}”. Their marks will show again.`));
+
+  const items = [...files];
+  const byKey = (key) => items.find((item) => item.key === key);
+  for (const key of options.getAll("like")) if (!byKey(key)) options.delete("like", key); // a file that was cleared
+  const area = h("div", { class: "stack" }, busy(`Ranking ${count(items.length, "image")}`));
+  const scope = h("p", { class: "muted scope" });
+  root.append(refineBar(options, (key) => byKey(key).url), scope, area);
+  const { like, ...refined } = refinements(options);
+  const body = { query, effort, ...refined, like: like.map((key) => byKey(key).document), documents: items.map((item) => item.document) };
+  async function rank() {
+    const outcome = await call("api/own/ranking", body, signal);
+    if (!info.read_only) fill(scope, whereMarksGo(query, outcome.keyword));
+    return outcome;
+  }
+  const actions = (results) => takeAway(query, items, results);
+  fill(area, comparison({ query, items, before: "Your order", actions, first: await rank(), rank }, context));
 }
 
-function dropZone(onChange) {
-  const onchange = () => {
-    add([...picker.files]);
-    picker.value = "";
-  };
-  const picker = h("input", { type: "file", multiple: true, accept: "image/*", hidden: true, onchange });
-  const zone = h("div", {
-    class: "drop",
-    ondragover: () => zone.classList.add("over"),
-    ondragleave: () => zone.classList.remove("over"),
-    ondrop: async (event) => {
-      zone.classList.remove("over");
-      const dropped = [...event.dataTransfer.items].map((item) => item.webkitGetAsEntry() ?? item.getAsFile());
-      add((await Promise.all(dropped.filter(Boolean).map(filesIn))).flat());
-    },
-  });
-
-  function add(added) {
-    files = [...files, ...added.map((file) => ({ file, url: URL.createObjectURL(file) }))];
-    draw();
-    onChange();
+function queryForm(query, effort, { limits }) {
+  const value = typed.address === location.hash ? typed.text : query;
+  const oninput = () => (typed = { address: location.hash, text: input.value });
+  const field = { type: "search", required: true, pattern: ".*\\S.*", maxlength: limits.max_query_length, value, oninput };
+  const input = h("input", { ...field, "aria-label": "Query", placeholder: "What should they show?" });
+  const efforts = Object.entries(EFFORTS).map(([value, name]) => h("option", { value, selected: value === effort }, name));
+  const choice = h("select", { "aria-label": "Effort" }, efforts);
+  function onsubmit(event) {
+    event.preventDefault();
+    typed = { address: null };
+    go(changed({ effort: choice.value !== "balanced" && choice.value }, input.value.trim()));
   }
-
-  function clear() {
-    for (const { url } of files.splice(0)) URL.revokeObjectURL(url);
-    add([]);
-  }
-
-  function draw() {
-    const text = files.length ? `${count(files.length, "image")} chosen` : "Drop images or a folder here";
-    const choose = button(files.length ? "Add more" : "Choose files", () => picker.click());
-    zone.classList.toggle("filled", files.length > 0);
-    fill(zone, h("strong", {}, text), h("div", { class: "actions" }, choose, files.length > 0 && button("Clear", clear)), picker);
-  }
-
-  draw();
-  return zone;
+  return h("form", { class: "query", onsubmit }, input, choice, h("button", { class: "primary" }, "Rank"));
 }
 
-/** A dropped file, or the images in a dropped folder. */
-async function filesIn(entry) {
-  if (entry instanceof File) return [entry];
-  if (entry.isFile) return [await new Promise((resolve, reject) => entry.file(resolve, reject))];
-  const reader = entry.createReader();
-  const entries = [];
-  const next = () => new Promise((resolve, reject) => reader.readEntries(resolve, reject));
-  for (let batch = await next(); batch.length; batch = await next()) entries.push(...batch);
-  const visible = entries.filter(({ name }) => !name.startsWith(".")).sort((a, b) => a.name.localeCompare(b.name));
-  return (await Promise.all(visible.map(filesIn))).flat().filter((file) => file.type.startsWith("image/"));
+function whereMarksGo(query, keyword) {
+  const category = keyword ? ["the category ", h("a", { href: link("categories", keyword) }, keyword)] : `a new category “${query}”`;
+  return ["A mark stores its image in ", category, ", and changes that ranking for everyone who uses this server."];
 }
 
-async function readFiles(limits) {
-  const limit = Math.min(MAX_BYTES, limits.max_call_bytes * 0.7);
-  if (!files.length) throw new Error("Add some images first.");
-  if (files.reduce((sum, { file }) => sum + file.size, 0) > limit) {
-    throw new Error(`These files are over ${Math.floor(limit / 2 ** 20)} MiB. Choose fewer, or use bagrank rerank.`);
-  }
-  return Promise.all(files.map(async ({ file, url }) => ({ source: file.name, url, document: await dataUri(file) })));
-}
-
-function dataUri(file) {
-  return new Promise((resolve, reject) => {
-    const reader = new FileReader();
-    reader.onload = () => resolve(reader.result);
-    reader.onerror = () => reject(new Error(`Can't read ${file.name}. Clear the list and add it again.`));
-    reader.readAsDataURL(file);
-  });
+function takeAway(query, items, results) {
+  const rows = results.map(({ index, score, match, error }) => ({ name: items[index].source, score, match, error }));
+  const matches = results.filter(({ match }) => match).map(({ index }) => ({ name: items[index].name, document: items[index].document }));
+  return [
+    matches.length > 0 && action(`Save ${count(matches.length, "match", "matches")} as ZIP`, () => download("api/own/files", { files: matches }, `${query}.zip`)),
+    action("Save the list", () => download("api/own/list", { files: rows }, `${query}.csv`)),
+  ];
 }

@@ -1,8 +1,12 @@
-// Search: a keyword, its sense, the crawl, and then both orders.
+// Search: a keyword, its crawl, and then both orders.
 
-import { call, imageUrl, orNull, watch } from "./api.js";
+import { changed, go, link, markSeen, reload } from "./address.js";
+import { call, imageUrl, plain, watch } from "./api.js";
 import { comparison } from "./compare.js";
-import { busy, button, fill, h, link, problem, stages } from "./dom.js";
+import { action, attempt, busy, count, fill, h, problem, stages } from "./dom.js";
+import { missing, shortfall, unfinished } from "./notices.js";
+import { refinements, refineBar } from "./refine.js";
+import { learn } from "./senses.js";
 
 const LANGUAGES = ["en", "de", "fr", "es", "it", "pt", "nl", "pl", "ru", "tr", "ar", "hi", "ja", "ko", "zh"];
 const STEPS = [
@@ -11,95 +15,109 @@ const STEPS = [
   ["Correct it with a click", "Mark an image right or wrong, and the model learns from that too."],
 ];
 
-let language = "en";
-
 export async function searchView(root, context) {
-  const { keyword, signal } = context;
-  const form = searchForm(keyword);
-  if (!keyword) return welcome(root, form, signal);
-  const area = h("div", { class: "stack" }, busy("Looking it up"));
-  fill(root, h("h1", { class: "unseen" }, `Results for ${keyword}`), form, area);
-  const known = await orNull(call("api/category", { keyword }, signal));
-  await attempt(area, context, () => (known?.version && known.bags.length ? showResults : findSense)(area, context));
+  const { keyword, options, info, signal } = context;
+  if (!keyword) return welcome(root, context);
+  const asked = { keyword, language: options.get("language"), sense: options.get("sense") };
+  const state = await call("api/search", asked, signal);
+  const { category, job } = state;
+  const area = h("div", { class: "stack" });
+  fill(root, h("h1", { class: "unseen" }, `Results for ${keyword}`), searchForm(keyword, asked.language ?? category?.language, context), area);
+  if (job.running) {
+    const progress = stages(`Learning “${keyword}”`, "You can leave this page: the server carries on.");
+    fill(area, progress.element);
+    await watch("api/learning", asked, progress.update, signal);
+    return reload();
+  }
+  if (job.failure) {
+    const retry = action("Try again", () => learn({ ...asked, pages: state.crawl?.pages }));
+    area.append(problem({ message: plain(job.failure) }, retry, h("a", { href: link("images") }, "Rank your own images instead")));
+  }
+  if (category) {
+    markSeen(job.failure ? undefined : changed({ language: null, sense: null }, category.keyword));
+    root.querySelector("input").value = category.keyword;
+    await showCategory(area, state, context);
+  } else if (!job.failure) {
+    fill(area, missing(keyword, !info.read_only && action("Search the web", () => (asked.sense ? learn(asked) : search(asked, context)))));
+  }
 }
 
-function searchForm(keyword) {
-  const field = { type: "search", required: true, maxlength: 200, "aria-label": "Keyword", value: keyword };
+/** Open what is stored, ask the engines that failed last time, or else find the sense and crawl. */
+async function search({ keyword, language }, { info, signal }) {
+  const { category, crawl, job } = await call("api/search", { keyword, language }, signal);
+  if (job.running || info.read_only) return go(link("search", keyword, { language }));
+  if (category?.bags) {
+    const isShort = crawl && Object.keys(crawl.engines).length > 0;
+    return isShort ? learn({ keyword: category.keyword, pages: crawl.pages }) : go(link("search", category.keyword));
+  }
+  // Without Wikidata the keyword is searched as typed, and the crawl's notes say so.
+  const senses = await call("api/senses", { keyword, language }, signal).catch(() => []);
+  signal.throwIfAborted();
+  return senses.length > 1 ? go(link("senses", keyword, { language })) : learn({ keyword, language });
+}
+
+function searchForm(keyword, language, context) {
+  const field = { type: "search", required: true, pattern: ".*\\S.*", maxlength: 200, "aria-label": "Keyword", value: keyword };
   const input = h("input", { ...field, placeholder: "leopard, wrist watch, sunflower…" });
   const names = new Intl.DisplayNames("en", { type: "language" });
-  const options = LANGUAGES.map((code) => h("option", { value: code, selected: code === language }, names.of(code)));
-  const choice = h("select", { "aria-label": "The keyword's language" }, options);
+  const named = (code) => (LANGUAGES.includes(code) ? names.of(code) : code);
+  const codes = [...new Set([...LANGUAGES, language ?? "en"])];
+  const choice = h("select", { "aria-label": "The keyword's language" }, codes.map((code) => h("option", { value: code, selected: code === language }, named(code))));
+  const submit = h("button", { class: "primary" }, "Search");
   function onsubmit(event) {
     event.preventDefault();
-    language = choice.value;
-    const target = link("search", input.value.trim());
-    if (location.hash === target) dispatchEvent(new Event("hashchange"));
-    else location.hash = target;
+    attempt(submit, () => search({ keyword: input.value.trim(), language: choice.value }, context));
   }
-  return h("form", { class: "query", role: "search", onsubmit }, input, choice, h("button", { class: "primary" }, "Search"));
+  return h("form", { class: "query", role: "search", onsubmit }, input, choice, submit);
 }
 
-async function welcome(root, form, signal) {
+async function welcome(root, context) {
+  const form = searchForm("", "en", context);
   const learned = h("p", { class: "chips" });
   const lead = "Type a word. bagrank searches the web, learns what the word looks like from the results, and reorders them.";
-  const offline = h("p", { class: "muted" }, "No network? ", h("a", { href: "#/images" }, "Rank your own images"), ".");
+  const offline = h("p", { class: "muted" }, "No network? ", h("a", { href: link("images") }, "Rank your own images"), ".");
   fill(
     root,
     h("section", { class: "hero" }, h("h1", {}, "The right images, first"), h("p", { class: "lead" }, lead), form, learned, offline),
     h("ol", { class: "steps" }, STEPS.map(([title, text]) => h("li", {}, h("h2", {}, title), h("p", {}, text)))),
   );
   form.querySelector("input").focus();
-  const entries = (await call("api/categories", null, signal)).filter((entry) => entry.version && entry.category.bags);
-  const keywords = entries.slice(0, 8).map((entry) => entry.category.keyword);
-  fill(learned, keywords.map((keyword) => h("a", { class: "chip", href: link("search", keyword) }, keyword)));
+  const entries = (await call("api/categories", null, context.signal)).filter((entry) => entry.version && entry.category.bags);
+  fill(learned, entries.slice(0, 8).map((entry) => chip(entry.category)));
 }
 
-async function attempt(area, { signal }, work) {
-  try {
-    await work();
-  } catch (error) {
-    const retry = button("Try again", () => attempt(area, { signal }, work));
-    if (!signal.aborted) fill(area, problem(error, retry, h("a", { href: "#/images" }, "Rank your own images instead")));
-  }
+const chip = ({ keyword }) => h("a", { class: "chip", dir: "auto", href: link("search", keyword) }, keyword);
+
+function senseLine({ category, namesakes }, { read_only }) {
+  const { sense, word, language } = category;
+  const change = sense && !read_only && h("a", { href: link("senses", word, { language }) }, "Change the sense");
+  const meaning = sense && h("span", { dir: "auto" }, h("strong", {}, sense.label), sense.description && `: ${sense.description}`);
+  return (sense || namesakes.length > 0) && h("p", { class: "chips meaning" }, meaning, change, namesakes.map(chip));
 }
 
-async function findSense(area, context) {
-  const { keyword, signal } = context;
-  // Without Wikidata the keyword is searched as typed, and the crawl's notes say so.
-  const senses = await call("api/senses", { keyword, language }, signal).catch(() => []);
-  if (senses.length < 2) return learn(area, context, null);
-  const choices = senses.map(({ id, label, description }) => {
-    const text = [h("strong", {}, label), h("span", { class: "muted" }, description || id)];
-    return button(text, () => attempt(area, context, () => learn(area, context, id)), "sense");
-  });
-  fill(area, h("h2", {}, `Which “${keyword}” do you mean?`), h("div", { class: "senses" }, choices));
-  choices[0].focus();
-}
-
-async function learn(area, context, sense) {
-  const { keyword, signal } = context;
-  const progress = stages(`Learning “${keyword}”`, "You can leave this page: the server carries on.");
-  fill(area, progress.element);
-  const { notes } = await watch("api/learn", { keyword, language, sense }, progress.update, signal);
-  await showResults(area, context, notes);
-}
-
-async function showResults(area, context, notes = []) {
-  const { keyword, info, signal } = context;
-  let stored = await call("api/results", { keyword }, signal);
-  const items = stored.images.map((image) => ({ ...image, url: imageUrl(image.id), document: { id: image.id } }));
-  const outcome = () => ({ ranking: stored.ranking, marks: items.map((item) => stored.marks[item.id]) });
+async function showCategory(area, state, context) {
+  const { category, trained, crawl } = state;
+  const { keyword } = category;
+  const { options, info, signal } = context;
+  const notes = crawl?.notes.length > 0 && h("details", { class: "notes" }, h("summary", {}, "Notes on the engines"), crawl.notes.map((note) => h("p", {}, plain(note))));
+  const results = h("div", { class: "stack" }, busy("Ranking"));
+  fill(area, [...area.children], senseLine(state, info), unfinished(category, trained, info, crawl?.pages), crawl && shortfall(keyword, crawl, info));
+  if (!category.bags) return;
+  const added = crawl?.pages > 1 && h("p", { class: "muted" }, `The last search asked for ${crawl.pages} pages, and added ${count(crawl.added, "image")}.`);
+  fill(area, [...area.children], added, refineBar(options, imageUrl), results, notes);
+  const ask = () => call("api/results", { keyword, ...refinements(options) }, signal);
+  const first = await ask();
+  const items = first.images.map((image) => ({ ...image, key: image.id, url: imageUrl(image.id), document: { id: image.id } }));
   async function rank() {
-    const fresh = await call("api/results", { keyword }, signal);
-    if (fresh.images.some((image, index) => image.id !== items[index]?.id)) dispatchEvent(new Event("hashchange"));
-    stored = fresh;
-    return outcome();
+    const fresh = await ask();
+    if (fresh.images.map(({ id }) => id).join() !== items.map(({ id }) => id).join()) reload(); // another caller crawled
+    signal.throwIfAborted();
+    return fresh;
   }
-  const actions = [
-    h("a", { class: "button", href: link("categories", keyword) }, "Bags and export"),
-    !info.read_only && h("a", { class: "button", href: link("parts", keyword) }, "Find parts"),
+  const actions = () => [
+    !info.read_only && !category.negative && action("Get more", () => learn({ keyword, pages: (crawl?.pages ?? 0) + 1 })),
+    h("a", { class: "button", href: link("categories", keyword) }, "Export and bags"),
+    h("a", { class: "button", href: link("parts", keyword) }, "Find parts"),
   ];
-  const noted = h("details", { class: "notes" }, h("summary", {}, "Notes on this crawl"), notes.map((note) => h("p", {}, note)));
-  const view = { query: keyword, items, before: "The engines' order", actions, readOnly: info.read_only };
-  fill(area, notes.length > 0 && noted, comparison({ ...view, first: outcome(), rank }));
+  fill(results, comparison({ query: keyword, items, before: "The engines' order", actions, first, rank }, context));
 }

@@ -1,0 +1,73 @@
+"""The routes of Find parts."""
+
+from functools import partial
+from typing import Annotated
+
+import msgspec
+from aiohttp import web
+
+from ..drawings import spelling
+from ..http.messages import CORE, read, reply
+from ..parts import Box
+from .common import state_of, store_of, stream_job
+
+routes = web.RouteTableDef()
+
+
+class Part(msgspec.Struct, frozen=True):
+    keyword: str
+    name: str = ""
+
+
+class Drawn(Part, frozen=True, kw_only=True):
+    image: str
+    boxes: Annotated[list[Box], msgspec.Meta(max_length=1000)]
+
+
+@routes.post("/api/parts")
+async def parts(request: web.Request) -> web.Response:
+    """A category's parts, each with its boxes by image id, its detector and its job. `name` is the one asked for."""
+    core = request.app[CORE]
+    store = store_of(core)
+    async with core.admission.admit() as call:
+        body = await read(request, call, Part)
+        keyword = store.category(body.keyword).keyword
+        drawn = await call.run(partial(core.drawings.of, keyword))
+    detectors = {one.name: one.name for one in store.detectors.all_current() if one.summary["keyword"] == keyword}
+    found = [
+        {"name": name, "boxes": boxes, "detector": detectors.get(name), "job": state_of(core.training(name, keyword))}
+        for name, boxes in drawn.items()
+        if boxes or name in detectors
+    ]
+    return reply({"parts": found, "name": spelling(body.name, drawn)})
+
+
+@routes.post("/api/boxes")
+async def draw(request: web.Request) -> web.Response:
+    core = request.app[CORE]
+    core.writable_store()
+    async with core.admission.admit() as call:
+        body = await read(request, call, Drawn)
+        await call.run(partial(core.drawings.draw, body.keyword, body.name, body.image, body.boxes))
+    return reply({})
+
+
+@routes.post("/api/train-detector")
+async def train_detector(request: web.Request) -> web.Response:
+    """On the part's boxes as the server has them."""
+    core = request.app[CORE]
+    core.writable_store()
+    async with core.admission.admit() as call:
+        body = await read(request, call, Part)
+        drawn = await call.run(partial(core.drawings.of, body.keyword))
+    name = spelling(body.name, drawn)
+    core.train_detector(name, body.keyword, drawn.get(name, {}))
+    return reply({})
+
+
+@routes.post("/api/training")
+async def training(request: web.Request) -> web.StreamResponse:
+    core = request.app[CORE]
+    async with core.admission.admit() as call:
+        body = await read(request, call, Part)
+    return await stream_job(request, core.training(body.name, store_of(core).category(body.keyword).keyword))
