@@ -12,9 +12,10 @@ from ..corpus.store import Store, training_turn
 from ..errors import BagrankError, InvalidInputError, NotFoundError
 from ..features.copies import find_copies
 from ..features.encoders import Encoders
+from ..mil.smil import Options
 from ..progress import Progress, silent
 from .feature_sets import feature_set, is_fresh
-from .records import Failed, Features, ImageInput, Stored
+from .records import Failed, Features, ImageInput, Solver, Stored
 from .scoring.marks import Mark
 from .scoring.model_format import Amendment, Label, Model, dump
 from .training import Training
@@ -34,18 +35,22 @@ class Models:
         self._pictures = pictures
         self._versions = versions
 
-    def train(self, keyword: str, features: Features = "dinov2", progress: Progress = silent) -> Version:
+    def train(
+        self, keyword: str, features: Features = "dinov2", progress: Progress = silent, solver: Solver = "newton"
+    ) -> Version:
         """A keyword without bags keeps what its model came with."""
-        return self.put_trained(self.fit(self._store.category(keyword), features, progress))
+        return self.put_trained(self.fit(self._store.category(keyword), features, progress, solver))
 
-    def fit(self, category: Category, features: Features, progress: Progress = silent) -> Model:
+    def fit(
+        self, category: Category, features: Features, progress: Progress = silent, solver: Solver = "newton"
+    ) -> Model:
         """The model that `train` would store, without its marks."""
         self._trainable(category)
         pages = [[Stored(image) for image in bag.ids] for bag in self._store.bags(category.keyword)]
         earlier = self.current(category.keyword)
         usable = earlier if earlier and earlier.label.features == features and self._is_fresh(earlier) else None
         if pages:
-            return self._training(progress).model(category, pages, features, usable)
+            return self._training(progress, solver).model(category, pages, features, usable)
         if usable:
             return Model(msgspec.structs.replace(usable.label, category=category), usable.learned)
         if earlier and earlier.marks and features != "sift":
@@ -223,8 +228,8 @@ class Models:
     def _is_fresh(self, model: Model) -> bool:
         return is_fresh(model.label, self._encoders)
 
-    def _training(self, progress: Progress = silent) -> Training:
-        return Training(self._encoders, self._pictures, self._store, progress)
+    def _training(self, progress: Progress = silent, solver: Solver = "newton") -> Training:
+        return Training(self._encoders, self._pictures, self._store, progress, Options(solver=solver))
 
 
 def _all_marks(verdicts: Mapping[str, bool], marks: Sequence[Mark | None]) -> dict[str, Mark]:

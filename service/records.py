@@ -12,6 +12,7 @@ from ..errors import BagrankError, InvalidInputError
 Effort = Literal["fast", "balanced", "thorough"]
 Method = Literal["model", "guided", "consensus"]
 Features = Literal["dinov2", "sift"]
+Solver = Literal["newton", "cvxpy"]
 
 MAX_QUERY_LENGTH = 512
 MAX_IMAGES = 20_000

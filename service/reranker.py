@@ -21,7 +21,7 @@ from .feature_sets import is_fresh
 from .judge import Judge, Question
 from .model_files import ModelFolder, read_model, stale
 from .models import Models
-from .records import CUT, Effort, Features, ImageInput, Ranking, Result, Stored, check_request, split_query
+from .records import CUT, Effort, Features, ImageInput, Ranking, Result, Solver, Stored, check_request, split_query
 from .scoring.background import background
 from .scoring.examples import diversified
 from .scoring.model_format import Model
@@ -100,17 +100,23 @@ class Reranker:
             query, question.method, question.is_calibrated, results, number, len(judge.seen), seconds, warnings
         )
 
-    def train(self, keyword: str, features: Features = "dinov2", progress: Progress = silent) -> Version:
+    def train(
+        self, keyword: str, features: Features = "dinov2", progress: Progress = silent, solver: Solver = "newton"
+    ) -> Version:
         """A new version from the keyword's bags, with its marks."""
-        return self.changes().train(keyword, features, progress)
+        return self.changes().train(keyword, features, progress, solver)
 
     def train_all(
-        self, keywords: Sequence[str], features: Features = "dinov2", progress: Progress = silent
+        self,
+        keywords: Sequence[str],
+        features: Features = "dinov2",
+        progress: Progress = silent,
+        solver: Solver = "newton",
     ) -> Iterator[tuple[str, Version | InvalidInputError]]:
         """Each keyword with its new version, or the reason that it has none."""
         for done, keyword in enumerate(keywords, 1):
             try:
-                yield keyword, self.train(keyword, features, progress)
+                yield keyword, self.train(keyword, features, progress, solver)
             except InvalidInputError as error:
                 yield keyword, error
             progress("Keywords", done, len(keywords))

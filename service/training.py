@@ -10,6 +10,7 @@ from ..corpus.records import Category
 from ..corpus.store import Store
 from ..errors import InvalidInputError
 from ..features.encoders import Encoders
+from ..mil.smil import DEFAULTS, Options
 from ..progress import Progress, silent
 from .feature_sets import feature_set
 from .judge import Judge, Question
@@ -39,6 +40,7 @@ class Training:
     pictures: Pictures
     store: Store | None = None
     progress: Progress = silent
+    smil: Options = DEFAULTS
 
     def model(self, category: Category, pages: Pages, features: Features, earlier: Model | None = None) -> Model:
         """An `earlier` guided model judges the images that a store kept without their pictures."""
@@ -70,8 +72,8 @@ class Training:
 
         def fit(negatives: np.ndarray) -> CategoryModel:
             if query:
-                return fit_guided(vectors[rows], bags, negatives, text)
-            return fit_unguided(vectors[rows], bags, negatives)
+                return fit_guided(vectors[rows], bags, negatives, text, self.smil)
+            return fit_unguided(vectors[rows], bags, negatives, self.smil)
 
         negatives = query.negatives() if query else kind.negatives
         learned = fit(negatives)

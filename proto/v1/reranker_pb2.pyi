@@ -44,9 +44,9 @@ class _EffortEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Effort.ValueTy
     FAST: _Effort.ValueType  # 1
     """No text model. Without a category model the method is "consensus"."""
     BALANCED: _Effort.ValueType  # 2
-    """Without a category model, the text model reads a few of the images."""
+    """The text model sees every image that a category model is not sure of."""
     THOROUGH: _Effort.ValueType  # 3
-    """The text model reads every image."""
+    """It sees all images, and a larger one, a download of 3.5 GB, sees the best 20."""
 
 class Effort(_Effort, metaclass=_EffortEnumTypeWrapper):
     """How much the text model does."""
@@ -56,9 +56,9 @@ EFFORT_UNSPECIFIED: Effort.ValueType  # 0
 FAST: Effort.ValueType  # 1
 """No text model. Without a category model the method is "consensus"."""
 BALANCED: Effort.ValueType  # 2
-"""Without a category model, the text model reads a few of the images."""
+"""The text model sees every image that a category model is not sure of."""
 THOROUGH: Effort.ValueType  # 3
-"""The text model reads every image."""
+"""It sees all images, and a larger one, a download of 3.5 GB, sees the best 20."""
 Global___Effort: _TypeAlias = Effort  # noqa: Y015
 
 @_typing.final

@@ -65,7 +65,7 @@ class RerankerServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def Rerank(self, request, context):
-        """Orders images by how surely they show the query. Never crawls and never keeps the images.
+        """Orders images by how surely they show the query. Never crawls and stores no image.
         An image that can't be read comes last with its reason, and the call succeeds.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

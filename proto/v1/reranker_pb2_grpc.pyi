@@ -45,7 +45,7 @@ class RerankerStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> RerankerAsyncStub: ...
     Rerank: _grpc.UnaryUnaryMultiCallable[_reranker_pb2.RerankRequest, _reranker_pb2.RerankResponse]
-    """Orders images by how surely they show the query. Never crawls and never keeps the images.
+    """Orders images by how surely they show the query. Never crawls and stores no image.
     An image that can't be read comes last with its reason, and the call succeeds.
     """
     StreamRerank: _grpc.StreamUnaryMultiCallable[_reranker_pb2.RerankRequest, _reranker_pb2.RerankResponse]
@@ -73,7 +73,7 @@ class RerankerStub:
 class RerankerAsyncStub(RerankerStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Rerank: _aio.UnaryUnaryMultiCallable[_reranker_pb2.RerankRequest, _reranker_pb2.RerankResponse]  # type: ignore[assignment]
-    """Orders images by how surely they show the query. Never crawls and never keeps the images.
+    """Orders images by how surely they show the query. Never crawls and stores no image.
     An image that can't be read comes last with its reason, and the call succeeds.
     """
     StreamRerank: _aio.StreamUnaryMultiCallable[_reranker_pb2.RerankRequest, _reranker_pb2.RerankResponse]  # type: ignore[assignment]
@@ -104,7 +104,7 @@ class RerankerServicer(metaclass=_abc_1.ABCMeta):
         request: _reranker_pb2.RerankRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_reranker_pb2.RerankResponse, _abc.Awaitable[_reranker_pb2.RerankResponse]]:
-        """Orders images by how surely they show the query. Never crawls and never keeps the images.
+        """Orders images by how surely they show the query. Never crawls and stores no image.
         An image that can't be read comes last with its reason, and the call succeeds.
         """
 

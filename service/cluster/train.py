@@ -16,7 +16,7 @@ from ...features.settings import EncoderSettings
 from ...progress import Progress, silent
 from ...settings import load
 from ..feature_sets import feature_set
-from ..records import Features
+from ..records import Features, Solver
 from ..reranker import Reranker
 from ..scoring.model_format import Model, dump, parse
 from ..training import OTHER_SEARCHES
@@ -47,7 +47,12 @@ class _Copy(Store):
 
 
 def train_all(
-    store: Store, keywords: Sequence[str], address: str, features: Features = "dinov2", progress: Progress = silent
+    store: Store,
+    keywords: Sequence[str],
+    address: str,
+    features: Features = "dinov2",
+    progress: Progress = silent,
+    solver: Solver = "newton",
 ) -> Iterator[tuple[str, Version | BagrankError]]:
     """Each keyword with its new version or its error, as they finish. Only this process writes to the store."""
     encoders = Encoders()
@@ -59,7 +64,7 @@ def train_all(
         waiting, running, done = iter(keywords), {}, 0
 
         def submit(keyword: str) -> None:
-            running[task.remote(_cut(reranker, store, keyword, needed), features)] = keyword
+            running[task.remote(_cut(reranker, store, keyword, needed), features, solver)] = keyword
 
         while True:
             for keyword in islice(waiting, 2 * cores - len(running)):
@@ -98,7 +103,7 @@ def _encoders() -> Encoders:
     return Encoders(load(EncoderSettings, threads=1))
 
 
-def _train(part: _Slice, features: Features) -> _Trained:
+def _train(part: _Slice, features: Features, solver: Solver) -> _Trained:
     keyword = part.category.keyword
     with tempfile.TemporaryDirectory() as folder:
         opened = Store.open(folder)
@@ -112,7 +117,7 @@ def _train(part: _Slice, features: Features) -> _Trained:
                 copy.add_bag(keyword, bag)
             if part.model:
                 copy.models.put(keyword, part.model, {})
-            model = Reranker(copy, _encoders()).changes().fit(part.category, features)
+            model = Reranker(copy, _encoders()).changes().fit(part.category, features, solver=solver)
             sent = [image.record.id for image in part.images if image.data is not None]
             return _Trained(dump(model), copy.packed_images(sent, set()))
         finally:

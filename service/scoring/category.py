@@ -8,7 +8,7 @@ import numpy as np
 
 from ...mil.calibration import sigmoid
 from ...mil.kernels import KernelFunction, kernel_matrix, row_blocks
-from ...mil.smil import Fit, fit_smil
+from ...mil.smil import DEFAULTS, Fit, Options, fit_smil
 from .consensus import typicality, unlike
 
 SHORT_PAGE = 10
@@ -76,15 +76,21 @@ class CategoryModel:
         return nearest, rows
 
 
-def fit_unguided(vectors: np.ndarray, pages: Sequence[Sequence[int]], negatives: np.ndarray) -> CategoryModel:
+def fit_unguided(
+    vectors: np.ndarray, pages: Sequence[Sequence[int]], negatives: np.ndarray, options: Options = DEFAULTS
+) -> CategoryModel:
     """The paper's setting: bags and negatives, and no text."""
     bags = merge_short_pages(pages)
-    fit = fit_smil([vectors[bag] for bag in bags], unlike([vectors], negatives))
+    fit = fit_smil([vectors[bag] for bag in bags], unlike([vectors], negatives), options)
     return CategoryModel(typicality(fit), vectors, _weights(fit, bags, len(vectors)), is_guided=False)
 
 
 def fit_guided(
-    vectors: np.ndarray, pages: Sequence[Sequence[int]], negatives: np.ndarray, text: np.ndarray
+    vectors: np.ndarray,
+    pages: Sequence[Sequence[int]],
+    negatives: np.ndarray,
+    text: np.ndarray,
+    options: Options = DEFAULTS,
 ) -> CategoryModel:
     """sMIL with the text model's log odds as first weights, at least one of which must be above 0.
 
@@ -92,7 +98,7 @@ def fit_guided(
     """
     bags = [bag for bag in merge_short_pages(pages) if text[bag].max() > 0]
     against = np.concatenate([vectors[text < REJECTED], negatives])
-    fit = fit_smil([vectors[bag] for bag in bags], against, first_weights=[sigmoid(text[bag]) for bag in bags])
+    fit = fit_smil([vectors[bag] for bag in bags], against, options, first_weights=[sigmoid(text[bag]) for bag in bags])
     broad = typicality(fit)
     sample = slice(None, None, 1 + len(vectors) // MOST_BENT)
     points = np.concatenate([vectors[sample], negatives])

@@ -14,6 +14,7 @@ from bagrank.corpus.records import Term, content_id
 from bagrank.corpus.storage.maintenance import check
 from bagrank.corpus.store import Store
 from bagrank.errors import InvalidInputError, NotFoundError
+from bagrank.mil import convex
 from bagrank.service import history
 from bagrank.service.model_files import ModelFolder, export_model
 from bagrank.service.records import Stored
@@ -31,6 +32,15 @@ def test_training_learns_the_keyword_and_not_the_most_common_picture(with_cat):
     assert accepted(with_cat.rerank("cat", MIXED, effort="fast")) == {8, 9, 10, 11}
     weights = with_cat.weights("cat")
     assert sum(weights.get(content_id(cat(seed)), 0) for seed in range(6)) > 0.85
+
+
+def test_cvxpy_trains_the_same_model(with_cat, monkeypatch):
+    solved, solve = [], convex.solve_as_written
+    monkeypatch.setattr(convex, "solve_as_written", lambda programme: solved.append(programme) or solve(programme))
+    before = with_cat.weights("cat")
+    with_cat.train("cat", solver="cvxpy")
+    assert solved
+    assert with_cat.weights("cat") == pytest.approx(before, abs=0.01)
 
 
 def test_a_model_answers_alone_only_for_pictures_like_its_own(with_cat):

@@ -9,7 +9,7 @@ import typer
 from msgspec.structs import asdict
 
 from ...errors import BagrankError, InvalidInputError
-from ...service.records import Effort, Failed, Features, ImageInput, Ranking, Url, split_query
+from ...service.records import Effort, Failed, Features, ImageInput, Ranking, Solver, Url, split_query
 from ...settings import load
 from .common import (
     AllowHostOption,
@@ -43,6 +43,7 @@ def train(
     keywords: Annotated[list[str] | None, typer.Argument(metavar="KEYWORD...")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Train every keyword that has images.")] = False,
     features: Annotated[Features, typer.Option(help="`sift` is the paper's, and needs no download.")] = "dinov2",
+    solver: Annotated[Solver, typer.Option(help="`cvxpy` solves the paper's programme as written, slowly.")] = "newton",
     device: DeviceOption = None,
     ray: RayOption = None,
     store: StoreOption = None,
@@ -60,9 +61,9 @@ def train(
         if ray:
             from ...service.cluster.train import train_all
 
-            outcomes = train_all(opened, names, ray, features, progress)
+            outcomes = train_all(opened, names, ray, features, progress, solver)
         else:
-            outcomes = local_reranker(store).train_all(names, features, progress)
+            outcomes = local_reranker(store).train_all(names, features, progress, solver)
         for name, outcome in outcomes:
             if not isinstance(outcome, BagrankError):
                 trained.append(outcome)
