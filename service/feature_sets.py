@@ -8,7 +8,7 @@ import numpy as np
 from ..features.encoders import Encoders, ImageEncoder
 from .records import Features
 from .scoring.background import background
-from .scoring.model_format import Label
+from .scoring.model import Label
 
 
 class FeatureSet(NamedTuple):

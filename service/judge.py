@@ -15,7 +15,7 @@ from .scoring.combiner import best_rows, combiner, weighed
 from .scoring.consensus import consensus
 from .scoring.evidence import best_regions, gather, region_pieces, sense_odds
 from .scoring.examples import likeness_pieces
-from .scoring.model_format import Model
+from .scoring.model import Model
 from .scoring.query import Query, category_vector
 from .vectors.image_list import ImageList, is_missing
 

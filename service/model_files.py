@@ -12,7 +12,8 @@ from ..corpus import senses
 from ..corpus.records import Category, Version, content_id, normalise
 from ..corpus.store import Store
 from ..errors import InvalidInputError, NotFoundError
-from .scoring.model_format import Label, Model, dump, parse
+from .scoring.model import Label, Model
+from .scoring.model_format import dump, parse
 from .versions import Versions, summary
 
 SUFFIX = ".bagrank"

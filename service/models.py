@@ -17,7 +17,8 @@ from ..progress import Progress, silent
 from .feature_sets import feature_set, is_fresh
 from .records import Failed, Features, ImageInput, Solver, Stored
 from .scoring.marks import Mark
-from .scoring.model_format import Amendment, Label, Model, dump
+from .scoring.model import Amendment, Label, Model
+from .scoring.model_format import dump
 from .training import Training
 from .vectors.pictures import Pictures
 from .versions import Versions, summary

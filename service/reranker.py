@@ -24,7 +24,7 @@ from .models import Models
 from .records import CUT, Effort, Features, ImageInput, Ranking, Result, Solver, Stored, check_request, split_query
 from .scoring.background import background
 from .scoring.examples import diversified
-from .scoring.model_format import Model
+from .scoring.model import Model
 from .scoring.query import Query, sentence
 from .vectors.image_list import ImageList
 from .vectors.pictures import Pictures

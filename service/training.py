@@ -17,7 +17,7 @@ from .judge import Judge, Question
 from .records import Features, ImageInput, Stored
 from .scoring.category import REJECTED, CategoryModel, fit_guided, fit_unguided, merge_short_pages
 from .scoring.marks import Mark
-from .scoring.model_format import Label, Model
+from .scoring.model import Label, Model
 from .scoring.query import Query
 from .vectors.image_list import ImageList, is_missing
 from .vectors.pictures import Pictures

@@ -7,7 +7,8 @@ from cachetools import LRUCache
 
 from ..corpus.records import Version
 from ..errors import InvalidInputError
-from .scoring.model_format import Amendment, Model, parse
+from .scoring.model import Amendment, Model
+from .scoring.model_format import parse
 
 LOADED_MODELS = 64
 

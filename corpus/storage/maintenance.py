@@ -6,16 +6,22 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Protocol
 
 import msgspec
 
 from ...errors import InvalidInputError
 from ..records import Bag, Category, StoredImage, Version, content_id
 from ..redaction import shown
-from ..store import Store
 from . import layout
-from .database import DATA_FILE, StoreError, Transaction, make_private_folder
+from .database import DATA_FILE, Database, StoreError, Transaction, make_private_folder
 from .layout import fetch, image_key, index_keys, name_key, unpack
+
+
+class Opened(Protocol):
+    """A `Store`, which is built on this folder."""
+
+    database: Database
 
 
 class CheckReport(msgspec.Struct):
@@ -25,7 +31,7 @@ class CheckReport(msgspec.Struct):
     problems: list[str]
 
 
-def check(store: Store) -> CheckReport:
+def check(store: Opened) -> CheckReport:
     """Read everything in one snapshot: every checksum, every count, and every reference in both directions."""
 
     def read(transaction: Transaction) -> CheckReport:
@@ -41,7 +47,7 @@ def check(store: Store) -> CheckReport:
     return store.database.read(read)
 
 
-def backup(store: Store, folder: Path) -> int:
+def backup(store: Opened, folder: Path) -> int:
     """Write a compact copy, which is a store itself, while others read and write. Returns its size in bytes."""
     if (folder / DATA_FILE).exists() or folder.is_file():
         raise InvalidInputError(f"{folder} is a store or a file already. Give a new folder, so that nothing is lost.")

@@ -18,7 +18,8 @@ from ...settings import load
 from ..feature_sets import feature_set
 from ..records import Features, Solver
 from ..reranker import Reranker
-from ..scoring.model_format import Model, dump, parse
+from ..scoring.model import Model
+from ..scoring.model_format import dump, parse
 from ..training import OTHER_SEARCHES
 from .connection import connected, ray
 from .ingest import TRIES, RayError, explained

@@ -7,7 +7,7 @@ from ...corpus.records import Category, Term
 from ..records import Features
 from .category import fit_guided, fit_unguided
 from .marks import Mark
-from .model_format import Arrays, Label, Model
+from .model import Label, Model
 
 
 class _Label(msgspec.Struct):
@@ -27,7 +27,7 @@ class _Header(msgspec.Struct):
     marks: dict[int, bool]
 
 
-def convert(arrays: Arrays) -> Model:
+def convert(arrays: dict[str, np.ndarray]) -> Model:
     header = msgspec.json.decode(arrays["header"].tobytes(), type=_Header)
     old = header.label
     vectors, negatives = (arrays[f"lesson.{name}"].astype(np.float32) for name in ("vectors", "negatives"))

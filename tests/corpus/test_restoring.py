@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from bagrank.corpus.restoring import restore
 from bagrank.corpus.storage import layout
 from bagrank.corpus.storage.maintenance import backup, check
-from bagrank.corpus.storage.restoring import restore
 from bagrank.corpus.store import Store, StoreError, training_turn
 from bagrank.errors import InvalidInputError
 from tests.corpus.test_store import fill, in_a_process

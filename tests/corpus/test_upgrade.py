@@ -5,8 +5,8 @@ import pytest
 from msgspec.structs import replace
 
 from bagrank.corpus.records import Bag, Category, Provenance, Sense
+from bagrank.corpus.restoring import restore
 from bagrank.corpus.storage.maintenance import check
-from bagrank.corpus.storage.restoring import restore
 from bagrank.corpus.store import Store
 from tests.corpus.test_store import blob
 

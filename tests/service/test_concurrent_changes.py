@@ -9,8 +9,8 @@ import pytest
 
 from bagrank.corpus.images import prepare
 from bagrank.corpus.records import Bag, Provenance, content_id
+from bagrank.corpus.restoring import restore
 from bagrank.corpus.storage.maintenance import backup, check
-from bagrank.corpus.storage.restoring import restore
 from bagrank.errors import BagrankError
 from bagrank.service import history
 from tests.service.mixed import CATS, CUPS, ROCKETS

@@ -130,7 +130,7 @@ def restore(
     as_json: JsonOption = False,
 ) -> None:
     """Put a backup in the store's place, also while it is in use. What the store held is kept aside."""
-    from ...corpus.storage import restoring
+    from ...corpus import restoring
 
     report = restoring.restore(source, store_path(store))
     if as_json:

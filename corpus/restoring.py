@@ -6,11 +6,11 @@ from pathlib import Path
 
 import msgspec
 
-from ...errors import InvalidInputError
-from ..store import Store, training_turn
-from .database import DATA_FILE, LOCK_FILE, DamagedStoreError, Transaction, make_private_folder
-from .maintenance import backup, check
-from .upgrade import upgrade, wipe
+from ..errors import InvalidInputError
+from .storage.database import DATA_FILE, LOCK_FILE, DamagedStoreError, Transaction, make_private_folder
+from .storage.maintenance import backup, check
+from .storage.upgrade import upgrade, wipe
+from .store import Store, training_turn
 
 
 class RestoreReport(msgspec.Struct):
