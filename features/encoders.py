@@ -15,6 +15,7 @@ from ..settings import load
 from .checkpoints import Checkpoint
 from .recipes import BASE, LARGE, SMALL, STOCK, Recipe
 from .settings import EncoderSettings
+from .tokenizer import Tokenizer
 from .weights import Floats
 
 T = TypeVar("T")
@@ -100,8 +101,9 @@ class SmallEncoder(NeuralEncoder):
 class ImageTextEncoder(NeuralEncoder):
     """A SigLIP 2 model: images, and sentences in the same space."""
 
-    def __init__(self, recipe: Recipe, backend: Callable[[], Backend]) -> None:
+    def __init__(self, recipe: Recipe, backend: Callable[[], Backend], settings: EncoderSettings) -> None:
         super().__init__(recipe, backend)
+        self._tokenizer = _once(lambda: Tokenizer(settings))
         vector = _once(lambda: backend().text_vector(recipe.checkpoint))
         self.texts = LRUCache[str, Floats](4096)
         remember = cached(self.texts, key=str, condition=threading.Condition())  # also waits for a call under way
@@ -109,6 +111,9 @@ class ImageTextEncoder(NeuralEncoder):
 
     def text(self, sentence: str) -> Floats:
         return self._text(sentence)
+
+    def tokens(self, text: str) -> int:
+        return self._tokenizer().count(text)
 
     def encode_pixels(self, pixels: Sequence[NDArray[np.uint8]]) -> Floats:
         """(images, regions, dimensions), in half precision, since caches and stores hold many of them."""
@@ -138,8 +143,8 @@ class Encoders:
         self.settings = settings or load(EncoderSettings)
         opened = _once(lambda: backend or self._open_backend())
         self.small = SmallEncoder(opened)
-        self.base = ImageTextEncoder(BASE, opened)
-        self.large = ImageTextEncoder(LARGE, opened)
+        self.base = ImageTextEncoder(BASE, opened, self.settings)
+        self.large = ImageTextEncoder(LARGE, opened, self.settings)
         self.stock = NeuralEncoder(STOCK, opened)
         self.text = self.base.text
         """A sentence's vector, in the space of `base` and `stock`."""

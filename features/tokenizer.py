@@ -25,9 +25,9 @@ class Tokenizer:
         file = settings.cache / f"tokens-{SIGLIP2.digests[TOKENIZER][:12]}.sqlite"
         self._index = cached_file(file, lambda path: _write(SIGLIP2.verified_path(TOKENIZER, settings.model_dir), path))
 
-    def cuts(self, text: str) -> bool:
-        """Whether the text fills all the ids, so that its end may be lost."""
-        return self(text)[-1] != _PAD
+    def count(self, text: str) -> int:
+        """Its tokens, up to the LENGTH - 1 that the text model reads."""
+        return self(text).index(_END)
 
     def __call__(self, text: str) -> list[int]:
         """Exactly LENGTH ids. Names of special tokens in `text` stay text."""

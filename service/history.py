@@ -8,8 +8,8 @@ from ..errors import BagrankError
 def rollback(store: Store, keyword: str, version: int | None = None, *, undoing: int | None = None) -> Version:
     """Make a version current again: by default the one that the current one replaced.
 
-    With `undoing`, only while that version is current. A photo that was stored only for a mark that goes is removed;
-    the later version keeps its vectors, and so the mark.
+    With `undoing`, only while that version is current. A photo that was stored only for the undone mark is removed;
+    the undone version keeps its vectors.
     """
     with training_turn(store.path):
         current = store.models.current(keyword)
@@ -17,7 +17,8 @@ def rollback(store: Store, keyword: str, version: int | None = None, *, undoing:
             raise BagrankError("The model has changed since that mark. Mark the image again instead.")
         marked = store.models.marks(keyword)
         restored = store.models.rollback(keyword, version)
-        store.release_images(keyword, marked)
+        if undoing is not None:
+            store.release_images(keyword, marked)
         return restored
 
 

@@ -11,13 +11,16 @@ from ..features.encoders import Encoders
 from ..mil.calibration import sigmoid
 from .feature_sets import feature_set
 from .records import Effort, Method
+from .scoring.category import CategoryModel
 from .scoring.combiner import best_rows, combiner, weighed
 from .scoring.consensus import consensus
 from .scoring.evidence import best_regions, gather, region_pieces, sense_odds
 from .scoring.examples import likeness_pieces
 from .scoring.model import Model
-from .scoring.query import Query, category_vector
+from .scoring.query import Query, category_vector, logits, text_vector
 from .vectors.image_list import ImageList, is_missing
+
+FAMILIAR_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -38,10 +41,6 @@ class Question:
             return "model"
         return "consensus" if self.effort == "fast" else "guided"
 
-    @property
-    def is_calibrated(self) -> bool:
-        return self.effort != "fast" or bool(self.model and self.model.learned)
-
 
 @dataclass(eq=False)
 class Judge:
@@ -52,6 +51,8 @@ class Judge:
     question: Question
     seen: np.ndarray = field(default_factory=lambda: np.empty(0, int))
     regions: np.ndarray = field(default_factory=lambda: np.empty(0))
+    familiar_share: float = 1.0
+    """Of the images, those that are at all like what the model was taught."""
 
     def scores(self) -> np.ndarray:
         """The probability of each row. Rows that can't be read are dropped from `images` first."""
@@ -69,7 +70,7 @@ class Judge:
             log_odds = (log_odds + self._likeness()) / 2 if question.category else self._likeness()
         scores = sigmoid(log_odds)
         for words in question.exclude if len(self.seen) else ():
-            scores[self.seen] *= sigmoid(-self._log_odds(self._query(words)))
+            scores[self.seen] *= 1 - self._excluded(words)
         return scores
 
     def best_regions(self) -> dict[int, int]:
@@ -78,10 +79,18 @@ class Judge:
         if not len(self.seen):
             return {}
         if self.question.category is None and examples:
-            target = self._example_wholes(examples).mean(axis=0)
+            if (wholes := self._example_wholes(examples)) is None:
+                return {}
+            target = wholes.mean(axis=0)
         else:
             target = self.query.vector
         return dict(zip(self.seen.tolist(), best_regions(self.regions, target).tolist(), strict=True))
+
+    @property
+    def is_calibrated(self) -> bool:
+        """Without the text model, only a model that knows this kind of picture can say where 0.5 lies."""
+        model = self.question.model
+        return self.question.effort != "fast" or bool(model and model.learned and self.familiar_share > FAMILIAR_SHARE)
 
     @cached_property
     def query(self) -> Query:
@@ -102,23 +111,36 @@ class Judge:
             return np.empty(0)
         if kind.encoder is self.encoders.small:
             self.small = vectors
-        learned, marks = (model.learned, model.correction) if model else (None, None)
+        learned = model and model.learned
         if learned:
-            alone = learned.function.decision(vectors)
+            log_odds = learned.function.decision(vectors)
+            self.familiar_share = float(learned.is_familiar(vectors).mean())
         else:
-            alone = consensus(vectors, np.array(self.images.originals()) != np.arange(len(vectors)))
-        log_odds = marks.correct(alone, vectors) if marks else alone
-        if learned is None or question.effort == "fast":
-            return log_odds
-        if kind.uses_text:
-            unsure = ~learned.answers_alone(vectors, log_odds)
-            self._look_at(np.flatnonzero(unsure | (question.effort == "thorough")))
-        if len(self.seen):
-            both = learned.with_text(vectors[self.seen], self._from_text())
-            log_odds[self.seen] = marks.correct(both, vectors[self.seen], self._wholes()) if marks else both
-        if question.exclude or question.examples or question.regions:
+            log_odds = consensus(vectors, np.array(self.images.originals()) != np.arange(len(vectors)))
+        has_say = False
+        if model and learned and kind.uses_text and question.effort != "fast":
+            has_say = self._has_say(learned)
+            may_skip = has_say and not model.marks and question.effort != "thorough"
+            self._look_at(np.flatnonzero(~(learned.answers_alone(vectors, log_odds) & may_skip)))
+            text = log_odds.copy()
+            if len(self.seen):
+                text[self.seen] = self._from_text()
+            log_odds = learned.with_text(log_odds, text) if has_say else text
+        if model:
+            log_odds = model.with_marks(log_odds, vectors, self._wholes() if self._has_seen_all() else None, has_say)
+        if question.effort != "fast" and (question.exclude or question.examples or question.regions):
             self._look_at(np.arange(len(vectors)))
         return log_odds
+
+    def _has_say(self, learned: CategoryModel) -> bool:
+        """A guided model counts only for a simple word: its features miss the colour or brand that more words add.
+
+        One that is not guided counts only for a word that the text model does not know.
+        """
+        return self.query.is_simple if learned.is_guided else not self.query.is_known
+
+    def _has_seen_all(self) -> bool:
+        return len(self.seen) == len(self.images)
 
     def _look_at(self, rows: np.ndarray) -> None:
         """A store that kept only other vectors has no picture for the text model, and the model answers alone."""
@@ -145,21 +167,35 @@ class Judge:
         return combiner().log_odds(evidence) + sense_odds(query, self.regions)
 
     def _marked(self, log_odds: np.ndarray) -> np.ndarray:
-        marks = self.question.model and self.question.model.correction
-        return marks.correct(log_odds, self.small, self._wholes()) if marks else log_odds
+        model = self.question.model
+        return model.with_marks(log_odds, self.small, self._wholes()) if model and model.marks else log_odds
+
+    def _excluded(self, words: str) -> np.ndarray:
+        """The probability that each seen image shows these words. A mere look-alike fits the query better than them."""
+        chances, category = sigmoid(self._log_odds(unwanted := self._query(words))), self.question.category
+        if category is None:
+            return chances
+        both = text_vector(f"{words} {category.word}", self.encoders.base, category.language)
+        of_query, of_words, of_both = (
+            logits(self.regions, one).max(axis=1) for one in (self.query.vector, unwanted.vector, both)
+        )
+        return chances * sigmoid(2 * (np.maximum(of_words, of_both - 1) - of_query))
 
     def _likeness(self) -> np.ndarray:
         examples = self.question.examples
         assert examples
         of_examples = examples.readable(self.encoders.small)
-        wholes = (self._wholes(), self._example_wholes(examples)) if len(self.seen) == len(self.images) else None
+        wanted = self._example_wholes(examples) if self._has_seen_all() else None
+        wholes = None if wanted is None else (self._wholes(), wanted)
         return weighed(combiner().likeness, likeness_pieces(self.small, of_examples, wholes))
 
     def _wholes(self) -> np.ndarray:
         return self.regions[:, 0].astype(np.float32)
 
-    def _example_wholes(self, examples: ImageList) -> np.ndarray:
-        return examples.readable(self.encoders.base)[:, 0].astype(np.float32)
+    def _example_wholes(self, examples: ImageList) -> np.ndarray | None:
+        """None if a store kept one of them without its picture."""
+        regions = examples.vectors(self.encoders.base, range(len(examples)))
+        return None if is_missing(regions).any() else regions[:, 0].astype(np.float32)
 
     def _query(self, words: str) -> Query:
         return Query.of(Category(words, language=self.question.language or "en"), self.encoders.base)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import msgspec
 
 from ..corpus.images import prepare
-from ..corpus.records import Category, NewImage, Provenance, Version, content_id
+from ..corpus.records import Category, NewImage, Provenance, Version, content_id, normalise
 from ..corpus.store import Store, training_turn
 from ..errors import BagrankError, InvalidInputError, NotFoundError
 from ..features.copies import find_copies
@@ -22,9 +22,6 @@ from .scoring.model_format import dump
 from .training import Training
 from .vectors.pictures import Pictures
 from .versions import Versions, summary
-
-MAX_MARKS = 3000
-"""For one keyword. Fitting them takes time by the cube of their number."""
 
 
 class Models:
@@ -94,8 +91,6 @@ class Models:
             current = self.current(category.keyword) if self._store.find(query, language) else None
             if unknown := set(forgotten) - set(current.marks if current else ()):
                 raise NotFoundError(f"{len(unknown)} of the images to forget have no mark for {query!r}.")
-            if len({*(current.marks if current else ()), *marks}) - len(forgotten) > MAX_MARKS:
-                raise InvalidInputError(f"A keyword takes {MAX_MARKS:,} marks at most. Forget some first.")
             keyword = category.keyword if found else self._store.claim(category).keyword
             self._store.add_images(keyword, new_images.values())
             if found is None:
@@ -113,6 +108,9 @@ class Models:
                 category = self._trainable(found) if found else self._store.put_category(keyword or wanted.keyword)
             else:
                 category = self._store.claim(msgspec.structs.replace(wanted, bags=0, images=0))
+            if wanted.sense and not category.sense and normalise(category.word) == normalise(wanted.word):
+                about = {name: getattr(wanted, name) for name in ("language", "sense", "other_senses", "translations")}
+                category = self._store.put_category(category.keyword, **about)
             label = msgspec.structs.replace(model.label, category=category)
             return self._put(Model(label, model.learned, {**model.marks, **self._carried_marks(label)}))
 
@@ -129,7 +127,7 @@ class Models:
         if base and current and self._is_fresh(current):
             if current.label.features != label.features:
                 raise BagrankError(f"{keyword!r} was trained on other features meanwhile. Send the marks again.")
-            change = Amendment(base.version, {**self._overruled(current.marks, marks), **marks}, forgotten)
+            change = Amendment(base.version, marks, [*forgotten, *self._overruled(current.marks, marks)])
             return self._put(change.apply(current), change)
         label = msgspec.structs.replace(label, category=self._store.category(keyword))
         whole = Model(label, first.learned if first else None, self._carried_marks(label))
@@ -155,18 +153,18 @@ class Models:
             )
         return carried
 
-    def _overruled(self, old: Mapping[str, Mark], new: Mapping[str, Mark]) -> dict[str, Mark]:
-        """The old marks on copies of a newly marked picture, turned to match."""
+    def _overruled(self, old: Mapping[str, Mark], new: Mapping[str, Mark]) -> list[str]:
+        """The copies of a newly marked picture that were marked the other way."""
         records = [record for record in self._store.images([*new, *(old.keys() - new.keys())]) if record]
         firsts = find_copies(
             [record.signature for record in records], lambda row: self._store.image_bytes([records[row].id])[0]
         )
         pairs = ((one.id, records[first].id) for one, first in zip(records, firsts, strict=True) if first is not None)
-        return {
-            image: old[image]._replace(is_right=new[first].is_right)
+        return [
+            image
             for image, first in pairs
-            if image in old and first in new
-        }
+            if image not in new and first in new and old[image].is_right != new[first].is_right
+        ]
 
     def _verdicts(
         self, right: Sequence[ImageInput], wrong: Sequence[ImageInput]

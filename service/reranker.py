@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 from PIL import Image
 from threadpoolctl import threadpool_limits
 
@@ -15,7 +16,6 @@ from ..corpus.store import Store
 from ..errors import BagrankError, InvalidInputError
 from ..features.encoders import Encoders
 from ..features.regions import REGIONS
-from ..features.tokenizer import Tokenizer
 from ..progress import Progress, silent
 from .feature_sets import is_fresh
 from .judge import Judge, Question
@@ -25,12 +25,11 @@ from .records import CUT, Effort, Features, ImageInput, Ranking, Result, Solver,
 from .scoring.background import background
 from .scoring.examples import diversified
 from .scoring.model import Model
-from .scoring.query import Query, sentence
+from .scoring.query import Query
 from .vectors.image_list import ImageList
 from .vectors.pictures import Pictures
 from .versions import Versions
 
-_SURELY_SHORT = 40
 _NEEDS_TEXT = "needs the text model, which the effort `fast` does without"
 
 
@@ -96,9 +95,7 @@ class Reranker:
         warnings += _warnings(judge, scores)
         seconds = {"encode": judge.images.seconds, "rank": time.perf_counter() - start - judge.images.seconds}
         number = version.version if version and model else None
-        return Ranking(
-            query, question.method, question.is_calibrated, results, number, len(judge.seen), seconds, warnings
-        )
+        return Ranking(query, question.method, judge.is_calibrated, results, number, len(judge.seen), seconds, warnings)
 
     def train(
         self, keyword: str, features: Features = "dinov2", progress: Progress = silent, solver: Solver = "newton"
@@ -169,7 +166,9 @@ class Reranker:
         if self.models and (found := self.models.find(query, language)):
             return found
         if self.store and (category := self.store.find(query, language)) and not category.negative:
-            return category, self.store.models.current(category.keyword)
+            is_stated = category.sense or category.translations or category.language != "en"
+            asked = category if is_stated or not language else replace(category, language=language)
+            return asked, self.store.models.current(category.keyword)
         return Category(query, language=language or "en"), None
 
     def _usable(self, version: Version) -> tuple[Version, Model]:
@@ -218,16 +217,17 @@ def _results(judge: Judge, scores: np.ndarray, push_down_duplicates: bool, diver
 
 def _warnings(judge: Judge, scores: np.ndarray) -> Iterator[str]:
     question = judge.question
-    if not question.is_calibrated:
-        how = "is to the examples" if question.category is None else "is to the rest of the list"
-        yield f"Without the text model, a score only says how similar an image {how}."
+    if not judge.is_calibrated:
+        learned = question.model and question.model.learned
+        what = (
+            "what the model was taught" if learned else "the rest of the list" if question.category else "the examples"
+        )
+        yield f"Without the text model, a score only says how similar an image is to {what}."
     elif len(scores) and scores.max() < CUT:
         yield "No image seems to show the query."
+    if question.exclude and len(judge.seen) < len(scores):
+        yield "Some images were stored without their pictures, so nothing could be excluded from them."
     if question.regions and question.effort == "fast":
         yield f"Finding regions {_NEEDS_TEXT}."
-    if question.category and question.method == "guided" and len(judge.seen) and _is_cut(judge, question.category):
+    if question.category and question.method == "guided" and len(judge.seen) and judge.query.is_cut_short:
         yield "The query is too long for the text model, which read only its start."
-
-
-def _is_cut(judge: Judge, category: Category) -> bool:
-    return len(category.word) > _SURELY_SHORT and Tokenizer(judge.encoders.settings).cuts(sentence(category.word))

@@ -17,7 +17,7 @@ from .judge import Judge, Question
 from .records import Features, ImageInput, Stored
 from .scoring.category import REJECTED, CategoryModel, fit_guided, fit_unguided, merge_short_pages
 from .scoring.marks import Mark
-from .scoring.model import Label, Model
+from .scoring.model import Label, Model, unguided_warning
 from .scoring.query import Query
 from .vectors.image_list import ImageList, is_missing
 from .vectors.pictures import Pictures
@@ -66,7 +66,7 @@ class Training:
             elif query.is_known and len(text):
                 return Model(replace(label, warnings=[_nothing_found(category)]))
             else:
-                query, label = None, replace(label, warnings=[_unguided(category)])
+                query, label = None, replace(label, warnings=[unguided_warning(category.keyword)])
         place = {images[row]: new for new, row in enumerate(rows)}
         bags = [[place[image] for image in page if image in place] for page in pages]
 
@@ -135,11 +135,4 @@ def _nothing_found(category: Category) -> str:
     return (
         f"The text model knows {category.keyword!r} and finds it in none of the stored images, so nothing was learned "
         "from them. Add better images, or mark some as right."
-    )
-
-
-def _unguided(category: Category) -> str:
-    return (
-        f"The text model could not tell which images show {category.keyword!r}, so the model learned what they have "
-        "in common. If that is wrong, add better images or mark some."
     )

@@ -18,10 +18,13 @@ MOST_ODDS = 8.0
 NOISE = 0.03
 """The ridge with which the function follows the text model's log odds."""
 MOST_BENT = 2000
-FAMILIAR = (0.5, 0.75)
-"""Cosines to the nearest training image: under the first the model has no say, and from the second its full say."""
-SAY = 0.2
-"""Its share of the log odds beside the text model's."""
+FAMILIAR, ALIKE = 0.5, 0.75
+"""Cosines to the nearest training image: from the first the model knows the kind, from the second the look."""
+SAY = ((-3.0, 2.0), (-0.5, 1.5))
+"""Over this range of its own log odds, what a guided model adds to the text model's.
+
+It levels off, so the model says which images are of its kind, and the text model orders those.
+"""
 SURE = 2.0
 """With log odds this far from 0, it answers alone for a familiar image."""
 NEIGHBOURS, AGREEMENT = 4, 1.0
@@ -29,8 +32,6 @@ NEIGHBOURS, AGREEMENT = 4, 1.0
 
 Where they don't, the text model tells apart what these features can't, such as leopards and jaguars.
 """
-SEEN = 0.95
-"""Above this cosine an image is one of the training images."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,22 +50,19 @@ class CategoryModel:
     def training_odds(self) -> np.ndarray:
         return self.function.decision(self.vectors)
 
-    def familiarity(self, vectors: np.ndarray) -> np.ndarray:
-        """From 0 for an image unlike all that the model was taught, to 1."""
-        return np.interp(self._neighbours(vectors)[0], FAMILIAR, [0, 1])
+    def is_familiar(self, vectors: np.ndarray) -> np.ndarray:
+        return self._neighbours(vectors)[0] >= FAMILIAR
 
     def answers_alone(self, vectors: np.ndarray, log_odds: np.ndarray) -> np.ndarray:
         """Whether the text model could add little to these log odds."""
         cosines, neighbours = self._neighbours(vectors)
         agree = np.ptp(self.training_odds[neighbours], axis=1) < AGREEMENT
-        is_clear = agree | (log_odds < 0) | (cosines > SEEN) | (not self.is_guided)
-        return (cosines >= FAMILIAR[1]) & (np.abs(log_odds) >= SURE) & is_clear
+        is_clear = agree | (log_odds < 0) | (not self.is_guided)
+        return (cosines >= ALIKE) & (np.abs(log_odds) >= SURE) & is_clear
 
-    def with_text(self, vectors: np.ndarray, text: np.ndarray) -> np.ndarray:
-        """Log odds from the model's and the text model's, which are NaN where it did not look."""
-        own = self.function.decision(vectors)
-        both = text + SAY * self.familiarity(vectors) * (own - text) if self.is_guided else np.maximum(own, text)
-        return np.where(np.isnan(text), own, both)
+    def with_text(self, own: np.ndarray, text: np.ndarray) -> np.ndarray:
+        """Log odds from the model's own and the text model's. Where it answers alone, they are the same."""
+        return text + np.interp(own, *SAY) if self.is_guided else np.maximum(own, text)
 
     def _neighbours(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The cosine to the nearest training image, and the rows of the nearest few."""

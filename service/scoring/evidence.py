@@ -75,7 +75,7 @@ def sense_odds(query: Query, regions: np.ndarray) -> np.ndarray:
         return np.zeros(len(regions))
     of_senses = logits(regions[:, 0], query.senses.T)
     lead = of_senses[:, 0] - of_senses[:, 1:].max(axis=1)
-    return 2 * np.minimum(0, lead + 1) + query.is_misread * lead.clip(0, 6) / 2
+    return 2 * np.minimum(0, lead + 1) + query.is_misread * lead.clip(0, 4)
 
 
 def head(scores: np.ndarray) -> float:

@@ -7,7 +7,7 @@ from ...corpus.records import Category, Term
 from ..records import Features
 from .category import fit_guided, fit_unguided
 from .marks import Mark
-from .model import Label, Model
+from .model import Label, Model, unguided_warning
 
 
 class _Label(msgspec.Struct):
@@ -52,7 +52,8 @@ def convert(arrays: dict[str, np.ndarray]) -> Model:
         len(bags),
         len(negatives),
         old.negatives_from,
-        version=old.version,
+        [] if is_guided or old.features == "sift" else [unguided_warning(old.keyword)],
+        old.version,
     )
     marks = {old.ids[row]: Mark(right, vectors[row], None, text[row]) for row, right in header.marks.items()}
     return Model(label, learned, dict(sorted(marks.items())))

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import msgspec
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from ...corpus.records import Category
 from ..records import Features
 from .category import CategoryModel
-from .marks import Mark, Marks
+from .marks import Mark, corrected
 
 
 class Label(msgspec.Struct, frozen=True):
@@ -41,16 +40,20 @@ class Model:
         """Those of training, until a right mark has said what the word means."""
         return [] if any(mark.is_right for mark in self.marks.values()) else self.label.warnings
 
-    @cached_property
-    def correction(self) -> Marks | None:
+    def with_marks(
+        self, log_odds: np.ndarray, vectors: np.ndarray, wholes: np.ndarray | None, has_say: bool = False
+    ) -> np.ndarray:
+        """`wholes` are the text model's vectors, if it saw every image, and `has_say` whether `learned` added to it."""
         if not self.marks:
-            return None
-        text = np.array([mark.text for mark in self.marks.values()])
-        vectors = np.array([mark.vector for mark in self.marks.values()], np.float32)
-        if self.learned is None:
-            return Marks(self.marks, np.nan_to_num(text))
-        centre = self.learned.function.vectors.mean(axis=0) if self.label.features == "sift" else 0
-        return Marks(self.marks, self.learned.with_text(vectors, text), centre)
+            return log_odds
+        marks = list(self.marks.values())
+        priors, centre = np.array([mark.text for mark in marks]), 0
+        if learned := self.learned:
+            own = learned.function.decision(np.array([mark.vector for mark in marks], np.float32))
+            text = np.where(np.isnan(priors) | (wholes is None), own, priors)
+            priors = learned.with_text(own, text) if has_say else text
+            centre = learned.function.vectors.mean(axis=0) if self.label.features == "sift" else 0
+        return corrected(log_odds, vectors, wholes, marks, np.nan_to_num(priors), centre)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,3 +67,10 @@ class Amendment:
     def apply(self, model: Model) -> Model:
         marks = {**model.marks, **self.added}
         return replace(model, marks={image: marks[image] for image in sorted(marks.keys() - self.forgotten)})
+
+
+def unguided_warning(keyword: str) -> str:
+    return (
+        f"The text model could not tell which images show {keyword!r}, so the model learned what they have in common. "
+        "If that is wrong, add better images or mark some."
+    )

@@ -14,8 +14,11 @@ LOGIT_SCALE = 112.6689
 NEAR_PHRASES = 32
 MOST_TRANSLATIONS = 4
 MOST_RIVALS = 4
+COMMON_TOKENS = 2
+"""The text model knows words that its vocabulary spells in so few tokens."""
 KNOWN = 0.087
-"""The text model knows words that are this much nearer to one phrase of the bank than to the mean phrase."""
+"""It also knows those that are this much nearer to one phrase of the bank than to the mean phrase."""
+MOST_TOKENS = 63
 
 _SENTENCES = {
     "en": "this is a photo of a {}.",
@@ -46,6 +49,8 @@ _SENTENCES = {
 
 class TextEncoder(Protocol):
     def text(self, sentence: str, /) -> np.ndarray: ...
+
+    def tokens(self, text: str, /) -> int: ...
 
 
 def sentence(words: str, language: str | None = None) -> str:
@@ -87,6 +92,9 @@ class Query:
     """The bare words' vector."""
     wording: np.ndarray
     """What the sentence "this is a photo of" adds to it."""
+    word_tokens: list[int]
+    """For each word; more than `COMMON_TOKENS` for one with a digit."""
+    is_cut_short: bool
     senses: np.ndarray | None = None
     """The chosen sense's description, and then those of the senses that were passed over."""
     is_misread: bool = False
@@ -98,7 +106,13 @@ class Query:
         wording = encoder.text(sentence(category.word, category.language)) - words
         senses = _sense_vectors(category, encoder)
         is_misread = _is_misread(text_vector(category.word, encoder, category.language), senses)
-        return cls(category_vector(category, encoder), words, wording, senses if len(senses) > 1 else None, is_misread)
+        tokens = [
+            MOST_TOKENS if any(map(str.isdigit, word)) else encoder.tokens(f" {word}")
+            for word in normalise(category.word).split()
+        ]
+        is_cut_short = encoder.tokens(sentence(category.word, category.language)) >= MOST_TOKENS
+        vector = category_vector(category, encoder)
+        return cls(vector, words, wording, tokens, is_cut_short, senses if len(senses) > 1 else None, is_misread)
 
     @cached_property
     def near_phrases(self) -> np.ndarray:
@@ -108,9 +122,15 @@ class Query:
 
     @cached_property
     def is_known(self) -> bool:
-        """Product codes and rare Latin names are about as far from every phrase."""
+        """Product codes and rare Latin names take many tokens, have no namesakes, and are near no phrase."""
         cosines = background().phrases @ self.vector
-        return bool(cosines.max() - cosines.mean() >= KNOWN)
+        is_common = max(self.word_tokens, default=0) <= COMMON_TOKENS
+        return is_common or self.senses is not None or bool(cosines.max() - cosines.mean() >= KNOWN)
+
+    @property
+    def is_simple(self) -> bool:
+        """One common word. Counting tokens also finds the phrases of a language without spaces."""
+        return len(self.word_tokens) == 1 and self.word_tokens[0] <= COMMON_TOKENS
 
     @cached_property
     def wants_photos(self) -> float:

@@ -53,6 +53,22 @@ def test_a_model_answers_alone_only_for_pictures_like_its_own(with_cat):
     assert all(result.region for result in boxed)
 
 
+def test_a_phrase_is_left_to_the_text_and_fast_admits_what_it_does_not_know(reranker, add):
+    before = reranker.rerank("tabby cat", MIXED).results
+    add("tabby cat", list(map(cat, range(6))))
+    reranker.train("tabby cat")
+    assert reranker.rerank("tabby cat", MIXED).results == before
+    assert [reranker.rerank("tabby cat", images, effort="fast").calibrated for images in (CATS, ROCKETS)] == [
+        True,
+        False,
+    ]
+
+
+def test_a_mark_does_not_change_the_language_of_a_word(reranker):
+    reranker.feedback("chat", [], CUPS[:1])
+    assert accepted(reranker.rerank("chat", MIXED, language="fr")) == {8, 9, 10, 11}
+
+
 def test_a_narrow_crawl_or_one_mark_leaves_other_kinds_to_the_text(reranker, add):
     motorbikes = [crop("motorcycle_left.png", seed) for seed in range(3)]
     images = [*motorbikes, *CUPS]
@@ -65,10 +81,11 @@ def test_a_narrow_crawl_or_one_mark_leaves_other_kinds_to_the_text(reranker, add
     assert accepted(reranker.rerank("vehicle", images)) == before
 
 
-def test_nothing_is_learned_from_a_crawl_without_the_word(reranker, add):
-    add("giraffe", CUPS)
-    version = reranker.train("giraffe")
-    ranking = reranker.rerank("giraffe", CUPS)
+@pytest.mark.parametrize("word", ["giraffe", "rose", "stapler", "Pikachu", "жираф"])
+def test_nothing_is_learned_from_a_crawl_without_the_word(reranker, add, word):
+    add(word, ROCKETS)
+    version = reranker.train(word)
+    ranking = reranker.rerank(word, ROCKETS)
     assert (version.summary["accepted"], accepted(ranking), ranking.method) == (0, set(), "guided")
     assert "nothing was learned" in version.summary["warnings"][0]
     assert version.summary["warnings"][0] in ranking.warnings
@@ -90,15 +107,15 @@ def test_other_searches_are_negatives_unless_they_match(with_cat, add):
 
 def test_marks_make_a_version_that_can_be_rolled_back(with_cat):
     before = with_cat.rerank("cat", MIXED).results
-    assert with_cat.feedback("cat", ROCKETS[:2], CUPS[:1]).version == 2
+    assert with_cat.feedback("cat", ROCKETS[:3], CUPS[:1]).version == 2
     assert accepted(with_cat.rerank("cat", MIXED)) == set(range(4, 12))
-    assert with_cat.train("cat").summary["marks"] == 3
-    history.rollback(with_cat.store, "cat", 1)
+    assert with_cat.train("cat").summary["marks"] == 4
+    history.rollback(with_cat.store, "cat", 1, undoing=3)
     assert with_cat.rerank("cat", MIXED).results == before
     assert with_cat.store.images([content_id(ROCKETS[0])]) == [None]
     history.rollback(with_cat.store, "cat", 2)
     assert accepted(with_cat.rerank("cat", MIXED)) == set(range(4, 12))
-    assert with_cat.feedback("cat", [], CUPS[1:2]).summary["marks"] == 4
+    assert with_cat.feedback("cat", [], CUPS[1:2]).summary["marks"] == 5
     assert check(with_cat.store).ok
 
 
@@ -172,14 +189,14 @@ def test_marks_teach_a_word_that_means_nothing(reranker):
 
 
 def test_marks_turn_a_model_to_the_other_sense(with_cat):
-    with_cat.feedback("cat", [crop("coffee.png", 0)], [cat(0)])
+    with_cat.feedback("cat", [crop("coffee.png", 0), crop("coffee.png", 1)], [cat(0), cat(1)])
     assert accepted(with_cat.rerank("cat", MIXED)) == {0, 1, 2, 3}
 
 
 def test_a_mark_overrules_those_on_copies(with_cat):
     with_cat.feedback("cat", ROCKETS[:1], [])
     with_cat.feedback("cat", [], [ROCKETS[0] + b"\0"])
-    assert list(with_cat.store.models.marks("cat").values()) == [False, False]
+    assert list(with_cat.store.models.marks("cat").values()) == [False]
 
 
 def test_an_imported_models_marks_last_through_training(reranker, add, encoders, tmp_path):

@@ -52,7 +52,7 @@ def test_the_order_of_a_list_changes_no_score(encoders, seen_before, effort, ord
 
 
 def test_words_exclude(reranker):
-    assert accepted(reranker.rerank("cat", MIXED, exclude=["rocket"])) == {8, 9, 10, 11}
+    assert accepted(reranker.rerank("cat", MIXED, exclude=["rocket", "lion"])) == {8, 9, 10, 11}
     assert accepted(reranker.rerank("animal", MIXED, exclude=["dog", "cat"])) == set()
     with pytest.raises(InvalidInputError, match="another effort"):
         reranker.rerank("animal", MIXED, exclude=["cat"], effort="fast")

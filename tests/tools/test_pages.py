@@ -5,6 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from bagrank.corpus.lists.sources import image_files
+from bagrank.corpus.store import Store
 from bagrank.mil.metrics import average_precision
 from bagrank.service.client import Client
 from bagrank.service.reranker import Reranker
@@ -51,6 +52,18 @@ def test_broad_words_accept_their_kinds_and_no_others(client, data):
         accepted = scores_in_order(client.rerank(query, images)) >= 0.5
         assert accepted[right].sum() >= 0.8 * len(accepted[right])
         assert accepted.sum() - accepted[right].sum() <= 1
+
+
+@pytest.mark.parametrize("lesson", ["right", "wrong"])
+def test_one_mark_does_not_spoil_a_page_of_look_alikes(data, encoders, own_store, lesson):
+    reranker = Reranker(Store.open(own_store), encoders)
+    page = shortened(next(one for one in read_lists(data / "pages.json") if one.query == "red handbag"), 6, 12)
+    relevant, before = np.array(page.relevant), scores_in_order(reranker.rerank(page.query, page.images))
+    best = [page.images[np.where(relevant == (lesson == "right"), before, 0).argmax()]]
+    reranker.feedback(page.query, *((best, []) if lesson == "right" else ([], best)), others=page.images)
+    after = scores_in_order(reranker.rerank(page.query, page.images))
+    assert average_precision(relevant, after) >= average_precision(relevant, before) - 0.02
+    assert abs((after >= 0.5).sum() - (before >= 0.5).sum()) <= 2
 
 
 def test_fitting_finds_the_piece_that_matters():

@@ -95,11 +95,35 @@ class Trials:
         table = [(word, f"{fallen:.2f}", f"{kept:.2f}") for word, fallen, kept in rows]
         print_table(("Word", "Rest of the group under 0.5", "Other kind still accepted"), table, "Three wrong marks")
 
+    def on_topic(self, lists: Sequence[LabelledList]) -> None:
+        """Pages whose wrong images differ only in a colour or a brand. The best images of a kind are the lesson."""
+        outcomes: dict[str, list[list[float]]] = {}
+        for one in lists:
+            relevant, order = np.array(one.relevant), np.argsort(-self.scores(one.query, one.images))
+            right, wrong = order[relevant[order]], order[~relevant[order]]
+            for name, role, rows in (
+                ("A crawl of half the right images", "crawl", right[::2]),
+                ("One right mark", "right", right[:1]),
+                ("One wrong mark", "wrong", wrong[:1]),
+                ("Three wrong marks", "wrong", wrong[:3]),
+            ):
+                rest, before = ~np.isin(np.arange(len(order)), rows), self.scores(one.query, one.images)
+                with self.taught(one.query, **{role: [one.images[row] for row in rows]}):
+                    after = self.scores(one.query, one.images)
+                old, new = (average_precision(relevant[rest], scores[rest]) for scores in (before, after))
+                accepted = rest & relevant & (before >= CUT)
+                outcomes.setdefault(name, []).append([new - old, accepted.sum(), (after[accepted] >= CUT).sum()])
+        table = [
+            (name, f"{changes.mean():+.3f}", f"{changes.min():+.3f}", f"{kept.sum() / accepted.sum():.2f}")
+            for name, (changes, accepted, kept) in ((name, np.transpose(one)) for name, one in outcomes.items())
+        ]
+        print_table(("Taught", "Change in AP", "Worst", "Still accepted"), table, "Pages of look-alikes")
+
     def senses(self) -> None:
-        """Two thirds of the crawl show the less common sense, which was chosen."""
+        """Most of the crawl shows the less common sense, which was chosen."""
         rows = []
         for word, chosen, usual in HOMONYMS:
-            files = [*self.files(chosen[2]), *self.files(usual[2], count=15)]
+            files = [*self.files(chosen[2]), *self.files(usual[2], count=15), *self.files(*UNRELATED, count=1)]
             mixed = [files[row] for row in np.random.default_rng(0).permutation(len(files))]
             bare = self.scores(word, files)
             self.store.claim(Category(word, sense=Sense("Q1", *chosen[:2]), other_senses=(Sense("Q2", *usual[:2]),)))
@@ -107,7 +131,7 @@ class Trials:
                 scores = self.scores(word, files)
             tops = ((np.argsort(-one)[:15] < 30).sum() for one in (bare, scores))
             rows.append((word, *tops, (scores[:30] >= CUT).sum(), (scores[30:] >= CUT).sum()))
-        columns = ("Word", "Top 15, bare word", "Top 15, trained in its sense", "Accepted of 30", "Of 15 others")
+        columns = ("Word", "Top 15, bare word", "Top 15, trained in its sense", "Accepted of 30", "Of 21 others")
         print_table(columns, rows, "The less common sense")
 
     def halves(self, lists: Sequence[LabelledList]) -> None:
@@ -158,7 +182,7 @@ def _print_errors(errors: dict[str, np.ndarray], title: str) -> None:
 
 def main(
     data: Annotated[Path, typer.Option(help="The evaluation data.")],
-    only: Annotated[list[str] | None, typer.Option(help="size, harm, groups, senses, halves or marks.")] = None,
+    only: Annotated[list[str] | None, typer.Option(help="size, harm, groups, on-topic, senses, halves, marks")] = None,
 ) -> None:
     pages, lists = (read_lists(data / f"{name}.json") for name in ("pages", "lists"))
     with tempfile.TemporaryDirectory() as folder:
@@ -168,6 +192,7 @@ def main(
             "size": trials.size,  # first, while the store has no freed room to reuse
             "harm": trials.harm,
             "groups": trials.groups,
+            "on-topic": lambda: trials.on_topic([one for one in pages if one.suite in ("shop", "variety")]),
             "senses": trials.senses,
             "halves": lambda: trials.halves([one for one in (*pages, *lists) if one.suite in ("web", "real")]),
             "marks": lambda: trials.marks([one for one in pages if sum(one.relevant) >= 2 * MARKS]),

@@ -31,6 +31,8 @@ KINDS = {
     "plant": ("bonsai", "sunflower"),
 }
 """Broad words, and the classes of `objects/` that they cover."""
+LOOK_ALIKES = (("leopard", "crawls/real/leopard", "tiger"), ("motorbike", "crawls/real/motorbike", "bicycle"))
+"""A word, its photos, and a like thing that they do not show."""
 UNRELATED = ("chair", "cup", "wrench", "umbrella", "pizza", "saxophone", "pagoda")
 
 
@@ -50,6 +52,10 @@ def exclusions(reranker: Reranker, data: Path) -> None:
             in_words = scores_in_order(reranker.rerank(f"{word}, but no {kind}", images))
             precisions = (f"{average_precision(wanted, one):.3f}" for one in (scores, in_words))
             rows.append((f"{word} --not {kind}", f"{(scores[wanted] >= CUT).mean():.2f}", *precisions))
+    for word, kind, look_alike in LOOK_ALIKES:
+        images = [*image_files(data / kind)[:30], *files(UNRELATED, 5)]
+        scores = scores_in_order(reranker.rerank(word, images, exclude=[look_alike]))
+        rows.append((f"{word} --not {look_alike}", f"{(scores[:30] >= CUT).mean():.2f}", "", ""))
     print_table(("Request", "Wanted images accepted", "AP", 'AP of "but no"'), rows, "Broad words and exclusions")
 
 
