@@ -21,6 +21,8 @@ LEAD = 3.0
 """An image within this many logits of the top is as likely as not to be of the same kind."""
 CROWD = (0.15, 0.45)
 """As the share of such images grows over this range, the text says less about their order, and the list more."""
+CLEAR = (12.0, 16.0)
+"""That holds as the top's logit rises over this range. Under it, the crowd is of images that all fit poorly."""
 WINDOW_LEAD = 1.0
 SMIL = Options(C=100.0, rounds=3)
 
@@ -44,12 +46,14 @@ def gather(query: Query, regions: np.ndarray, small: Callable[[], np.ndarray], s
     nearness = rough - head(rough) + LEAD
     # A few images make no crowd: the head itself is not counted.
     share = max(0.0, sigmoid(nearness).sum() - HEAD / 2) / len(rough)
-    crowding = float(np.interp(share, CROWD, [0, 1]))
-    pieces |= {
-        "photo": crowding * query.wants_photos * _photo_odds(wholes),
-        "wording": crowding * logits(wholes, query.wording),
-        "smil": crowding * _peer_scores(small(), nearness, query, smil) if crowding else np.zeros(len(rough)),
+    crowding = float(np.interp(share, CROWD, [0, 1]) * np.interp(head(pieces["whole"]), CLEAR, [0, 1]))
+    of_crowd = {
+        "photo": query.wants_photos * _photo_odds(wholes),
+        "wording": logits(wholes, query.wording),
+        "smil": _peer_scores(small(), nearness, query, smil) if crowding else np.zeros(len(rough)),
     }
+    for name, values in of_crowd.items():  # they order the crowd, and do not lift it
+        pieces[name] = crowding * (values - np.average(values, weights=sigmoid(nearness)))
     return Evidence(pieces, crowding, query.background_logits)
 
 

@@ -36,7 +36,7 @@ def test_the_first_pages_of_each_suite_are_ranked_well(client, data, suite, lowe
     precisions = [average_precision(page.relevant, one) for page, one in zip(pages, scores, strict=True)]
     assert np.mean(precisions) > lowest
     relevant, scores = np.concatenate([page.relevant for page in pages]), np.concatenate(scores)
-    assert (scores[relevant] >= 0.5).mean() >= 0.5
+    assert relevant[scores >= 0.5].mean() > 1.5 * relevant.mean()
 
 
 def test_smil_and_the_photo_prior_lead_on_a_crowded_page(client, data):
@@ -52,6 +52,12 @@ def test_broad_words_accept_their_kinds_and_no_others(client, data):
         accepted = scores_in_order(client.rerank(query, images)) >= 0.5
         assert accepted[right].sum() >= 0.8 * len(accepted[right])
         assert accepted.sum() - accepted[right].sum() <= 1
+
+
+def test_a_page_of_a_neighbouring_kind_is_not_accepted(client, data):
+    antelopes = image_files(data / "objects/gerenuk")[:20]
+    for query in ("bird", "giraffe"):
+        assert (scores_in_order(client.rerank(query, antelopes)) >= 0.5).mean() < 0.25
 
 
 @pytest.mark.parametrize("lesson", ["right", "wrong"])
