@@ -18,7 +18,7 @@ def demo(
     as_json: JsonOption = False,
 ) -> None:
     """Learn a category from noisy bags and rerank an unseen list over gRPC. Your store is left alone."""
-    from ..demo import run_demo
+    from .demonstration import run_demo
 
     with progress_bars() as progress:
         outcome = run_demo(folder, keyword, html, progress)

@@ -1,7 +1,5 @@
 """A self-contained page that shows a list as it was returned and as it was reranked."""
 
-import base64
-import io
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,11 +9,8 @@ import jinja2
 
 from ...corpus.records import Provenance
 from ...corpus.redaction import shown_provenance
-from ...errors import BagrankError
-from ...features.decode import decode
 from ...service.records import CUT, Ranking
-
-THUMBNAIL = 240
+from ..thumbnails import thumbnail
 
 _pages = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")), autoescape=True)
 _pages.filters["shown"] = shown_provenance
@@ -27,24 +22,6 @@ class Picture(NamedTuple):
     provenance: Provenance
     read: Callable[[], bytes]
     relevant: bool | None = None
-
-
-class Thumbnail(NamedTuple):
-    address: str
-    width: int
-    height: int
-
-
-def thumbnail(read: Callable[[], bytes]) -> Thumbnail | None:
-    """A data URI of a new JPEG, so that nothing of the original file reaches the page; None if it can't be read."""
-    try:
-        image = decode(read(), THUMBNAIL // 2)
-    except BagrankError:
-        return None
-    image.thumbnail((THUMBNAIL, THUMBNAIL))
-    file = io.BytesIO()
-    image.save(file, "JPEG", quality=80)
-    return Thumbnail(f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}", *image.size)
 
 
 def write_gallery(

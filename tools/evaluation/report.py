@@ -12,7 +12,7 @@ import numpy as np
 
 from ...corpus.lists.sources import printable
 from ...mil.metrics import precision_recall_curve, roc_curve
-from ..cli.gallery import thumbnail
+from ..thumbnails import thumbnail
 
 MISTAKES = 6
 MOST_IN_LEGEND = 12

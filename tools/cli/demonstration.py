@@ -8,19 +8,19 @@ import msgspec
 import numpy as np
 from PIL import Image
 
-from ..corpus.images import prepare
-from ..corpus.lists.sources import image_files
-from ..corpus.records import Bag, Provenance
-from ..corpus.store import Store
-from ..errors import InvalidInputError
-from ..features.decode import UnreadableImageError
-from ..features.encoders import Encoders
-from ..mil.metrics import average_precision, precision_at
-from ..progress import Progress
-from ..service.client import Client
-from ..service.reranker import Reranker
-from ..service.server.app import local_server
-from .cli.gallery import Picture, write_gallery
+from ...corpus.images import prepare
+from ...corpus.lists.sources import image_files
+from ...corpus.records import Bag, Provenance
+from ...corpus.store import Store
+from ...errors import InvalidInputError
+from ...features.decode import UnreadableImageError
+from ...features.encoders import Encoders
+from ...mil.metrics import average_precision, precision_at
+from ...progress import Progress
+from ...service.client import Client
+from ...service.reranker import Reranker
+from ...service.server.app import local_server
+from .gallery import Picture, write_gallery
 
 SHARE_RELEVANT = 0.3
 BAG_SIZE = 20
