@@ -3,7 +3,6 @@
 import io
 import re
 import tarfile
-import tempfile
 import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import groupby
@@ -11,9 +10,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import msgspec
+import yaml
 from PIL import ExifTags, Image
 
-from ..errors import InvalidInputError
 from ..features.decode import decode
 from .records import StoredImage
 from .redaction import shown_provenance, shown_text
@@ -26,8 +25,8 @@ MAX_CLASS_LENGTH = 60  # characters, of up to four bytes
 
 _SUFFIXES = {"JPEG": "jpg", "PNG": "png", "WEBP": "webp"}
 _PLAIN_MODES = ("1", "L", "LA", "P", "RGB", "RGBA")
-# Hugging Face takes a folder with one of these words for a split, and then misses metadata.jsonl.
-_SPLIT_WORD = re.compile(r"(?<![^_\d])(train(ing)?|val(id(ation)?)?|dev|test(ing)?|eval(uation)?)(?![^_\d])")
+# Hugging Face takes a folder with one of these words for a split.
+SPLIT_WORD = re.compile(r"(?<![^-._ \d])(train(ing)?|val(id(ation)?)?|dev|test(ing)?|eval(uation)?)(?![^-._ \d])")
 
 
 class Sample(NamedTuple):
@@ -37,51 +36,56 @@ class Sample(NamedTuple):
 
 
 class _Entry(NamedTuple):
+    id: str
     name: str
     data: bytes
     row: bytes
 
 
-def check_destination(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InvalidInputError(f"{folder} is not an empty folder. Give a new one, so that nothing is overwritten.")
-
-
-def write_dataset(folder: Path, keyword: str, samples: Iterable[Sample], layout: Layout) -> None:
-    """File names are the rank and the id, so no title ever becomes part of a path."""
+def write_dataset(folder: Path, keyword: str, samples: Iterable[Sample], layout: Layout) -> dict[str, str]:
+    """Returns each image's file name, by id. It is the rank and the id, so no title ever becomes part of a path."""
     write = _write_image_folder if layout == "imagefolder" else _write_shards
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="partial-", dir=folder) as partial:  # one cut short must not look whole
-        write(Path(partial), keyword, samples)
-        for file in sorted(Path(partial).iterdir()):
-            file.rename(folder / file.name)
+    names = write(folder, keyword, samples)
+    # Without a card, `datasets` would take a report beside one shard for the data.
+    files = ["*.tar"] if layout == "webdataset" else [f"{class_folder(keyword)}/*", "metadata.jsonl"]
+    card = yaml.safe_dump({"configs": [{"config_name": "default", "data_files": files}]})
+    (folder / "README.md").write_text(f"---\n{card}---\n", encoding="utf-8")
+    return names
 
 
 def class_folder(keyword: str) -> str:
     """The keyword's letters and digits, with `_` between its words."""
     letters = "".join(letter if unicodedata.category(letter)[0] in "LMN" else " " for letter in keyword)
-    name = "_".join(letters[:MAX_CLASS_LENGTH].split()) or "images"
-    return _SPLIT_WORD.sub(lambda word: word[0].capitalize(), name)
+    return unlike_a_split("_".join(letters[:MAX_CLASS_LENGTH].split()) or "images")
 
 
-def _write_image_folder(folder: Path, keyword: str, samples: Iterable[Sample]) -> None:
+def unlike_a_split(name: str) -> str:
+    return SPLIT_WORD.sub(lambda word: word[0].capitalize(), name)
+
+
+def _write_image_folder(folder: Path, keyword: str, samples: Iterable[Sample]) -> dict[str, str]:
     """torchvision wants a folder for the class, and Hugging Face's `datasets` finds it through metadata.jsonl."""
-    subfolder = class_folder(keyword)
+    subfolder, names = class_folder(keyword), {}
     (folder / subfolder).mkdir()
     with (folder / "metadata.jsonl").open("wb") as metadata:
         for entry in _entries(keyword, samples, ("PNG", "JPEG", "WEBP"), f"{subfolder}/"):
             (folder / entry.name).write_bytes(entry.data)
             metadata.write(entry.row + b"\n")
+            names[entry.id] = entry.name
+    return names
 
 
-def _write_shards(folder: Path, keyword: str, samples: Iterable[Sample]) -> None:
+def _write_shards(folder: Path, keyword: str, samples: Iterable[Sample]) -> dict[str, str]:
     """Only JPEG: a sample's keys are its files' suffixes, and every sample must have the same."""
-    entries = enumerate(_entries(keyword, samples, ("JPEG",)))
+    entries, names = enumerate(_entries(keyword, samples, ("JPEG",))), {}
     for shard, group in groupby(entries, key=lambda pair: pair[0] // SHARD_SIZE):
         with tarfile.open(folder / f"{shard:05}.tar", "w") as archive:
             for _, entry in group:
                 _add(archive, entry.name, entry.data)
                 _add(archive, f"{entry.name.partition('.')[0]}.json", entry.row)
+                names[entry.id] = entry.name
+    return names
 
 
 def _entries(keyword: str, samples: Iterable[Sample], formats: tuple[str, ...], prefix: str = "") -> Iterator[_Entry]:
@@ -94,7 +98,8 @@ def _entries(keyword: str, samples: Iterable[Sample], formats: tuple[str, ...], 
         credit = msgspec.structs.asdict(shown_provenance(image.provenance))
         credit |= {field: shown_text(credit[field]) for field in ("title", "author", "licence")}
         row = {"file_name": name, "label": keyword, "score": score, "id": image.id}
-        yield _Entry(name, data, msgspec.json.encode(row | {"width": image.width, "height": image.height} | credit))
+        row |= {"width": image.width, "height": image.height, "shrunk": image.shrunk}
+        yield _Entry(image.id, name, data, msgspec.json.encode(row | credit))
 
 
 def _loads_as_shown(data: bytes) -> bool:

@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
-from ...corpus.exporting import Layout, Sample, check_destination, write_dataset
+from ...corpus.exporting import Layout, Sample, write_dataset
 from ...corpus.licences import licence_code, licence_codes
 from ...corpus.records import StoredImage
+from ...corpus.redaction import shown
 from ...corpus.store import Store
 from ...errors import InvalidInputError
 from ..learn import RankedImages, rank_stored
-from ..records import CUT
+from ..records import CUT, Stored
+from .own_folder import OwnFolder
+from .report import Line, read_decisions, stored_name, write_report
 
 if TYPE_CHECKING:
     from ..reranker import Reranker
@@ -28,12 +31,13 @@ _REMEDIES = {
 
 
 class ExportReport(msgspec.Struct, frozen=True):
-    """`left_out` counts the other images by reason."""
+    """`left_out` counts the other images by reason, and `shrunk` the delivered ones that the store made smaller."""
 
     keyword: str
     path: str
     images: int
     left_out: dict[str, int]
+    shrunk: int = 0
 
 
 class Choice(NamedTuple):
@@ -85,18 +89,48 @@ def export(
     licences: Sequence[str] = (),
     layout: Layout = "imagefolder",
 ) -> ExportReport:
-    """The best images first. With neither `min_score` nor `top`, those that score at least 0.5."""
-    check_destination(folder)
-    ranked = rank_stored(store, reranker, keyword)
-    choices = selection(store, ranked, min_score=min_score, top=top, licences=licences)
-    chosen = [choice for choice in choices if not choice.reason]
-    left_out = dict(Counter(choice.reason for choice in choices if choice.reason))
-    if not ranked.images:
-        raise InvalidInputError(f"{keyword!r} has no images to export. Crawl or import some first.")
-    if not chosen:
-        counts = ", ".join(f"{count} {reason}" for reason, count in left_out.items())
-        remedy = next(remedy for reason, remedy in _REMEDIES.items() if reason in left_out)
-        raise InvalidInputError(f"No image of {keyword!r} is left to export ({counts}). {remedy}.")
-    samples = (Sample(image, data, score) for image, score, _ in chosen if (data := store.image_bytes([image.id])[0]))
-    write_dataset(folder, ranked.ranking.query, samples, layout)
-    return ExportReport(ranked.ranking.query, str(folder), len(chosen), left_out)
+    """The best images first. With neither `min_score` nor `top`, those that score at least 0.5.
+
+    Verdicts that were changed in the report of an earlier export to this folder become marks first.
+    """
+    keyword = store.category(keyword).keyword
+    with OwnFolder(folder, f"the export of {keyword!r}") as own:
+        _mark_changes(store, reranker, keyword, own)
+        ranked = rank_stored(store, reranker, keyword)
+        choices = selection(store, ranked, min_score=min_score, top=top, licences=licences)
+        chosen = [choice for choice in choices if not choice.reason]
+        left_out = dict(Counter(choice.reason for choice in choices if choice.reason))
+        if not ranked.images:
+            raise InvalidInputError(f"{keyword!r} has no images to export. Crawl or import some first.")
+        if not chosen:
+            counts = ", ".join(f"{count} {reason}" for reason, count in left_out.items())
+            remedy = next(remedy for reason, remedy in _REMEDIES.items() if reason in left_out)
+            raise InvalidInputError(f"No image of {keyword!r} is left to export ({counts}). {remedy}.")
+        samples = (Sample(one, data, score) for one, score, _ in chosen if (data := store.image_bytes([one.id])[0]))
+        with own.replacing() as draft:
+            names = write_dataset(draft, keyword, samples, layout)
+            write_report(draft, [_line(keyword, choice, names.get(choice.image.id, "")) for choice in choices])
+    return ExportReport(keyword, str(folder), len(names), left_out, sum(choice.image.shrunk for choice in chosen))
+
+
+def _mark_changes(store: Store, reranker: "Reranker", keyword: str, own: OwnFolder) -> None:
+    members = set(store.members(keyword))
+    changes = [decision for decision in read_decisions(own.path, [keyword]).values() if decision.id in members]
+    right, wrong = ([Stored(one.id) for one in changes if bool(one.label) == side] for side in (True, False))
+    if changes:
+        reranker.feedback(keyword, right, wrong)
+
+
+def _line(keyword: str, choice: Choice, output: str) -> Line:
+    image, score, reason = choice
+    return Line(
+        stored_name(keyword, image),
+        keyword,
+        image.id,
+        score,
+        "drop" if reason else "keep",
+        reason,
+        output=output,
+        shrunk=image.shrunk,
+        source=shown(image.provenance.source),
+    )

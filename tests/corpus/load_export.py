@@ -27,6 +27,13 @@ def with_datasets(folder):
         yield (row["json"]["label"], row["jpg"]) if "json" in row else (row["label"], row["image"])
 
 
+def with_datasets_splits(folder):
+    import datasets
+
+    for name, rows in datasets.load_dataset(str(folder)).items():
+        yield from ((f"{name}/{rows.features['label'].int2str(row['label'])}", row["image"]) for row in rows)
+
+
 def with_webdataset(folder):
     import webdataset
 

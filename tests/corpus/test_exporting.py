@@ -13,6 +13,7 @@ from PIL import ExifTags, Image
 from bagrank.corpus.exporting import Sample, class_folder, write_dataset
 from bagrank.corpus.images import prepare
 from bagrank.corpus.records import Provenance
+from bagrank.service.datasets.report import write_report
 from tests.corpus import load_export
 from tests.corpus.standins import picture
 from tests.photos import PROPHOTO_RED, prophoto, saved
@@ -48,11 +49,12 @@ def samples():
 def test_every_image_loads_as_it_is_shown(samples, tmp_path, monkeypatch, loader, layouts):
     if not load_export.find(loader) or (loader == "torchvision" and not load_export.find("torch")):
         pytest.skip(f"{loader} is not installed")
-    monkeypatch.setattr("bagrank.corpus.exporting.SHARD_SIZE", 10)
     exports = [(keyword, layout) for keyword in ("red/猫", "train", "test tube") for layout in layouts]
     folders = [tmp_path / f"export{number}" for number in range(len(exports))]
     for folder, (keyword, layout) in zip(folders, exports, strict=True):
+        monkeypatch.setattr("bagrank.corpus.exporting.SHARD_SIZE", 99 if keyword == "train" else 10)
         write_dataset(folder, keyword, samples, layout)
+        write_report(folder, [])
     offline = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HOME": str(tmp_path / "cache")}
     command = [sys.executable, load_export.__file__, loader, *folders]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | offline, timeout=300)

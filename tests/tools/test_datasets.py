@@ -3,15 +3,17 @@ import tarfile
 
 import pytest
 
-from bagrank.corpus.exporting import Sample, write_dataset
+from bagrank.corpus.images import prepare
 from bagrank.corpus.licences import licence_code
-from bagrank.corpus.records import content_id
+from bagrank.corpus.records import Bag, Provenance, content_id
 from bagrank.corpus.store import Store
 from bagrank.errors import InvalidInputError
 from bagrank.features.encoders import Encoders
 from bagrank.service.datasets.export import export
 from bagrank.service.reranker import Reranker
+from bagrank.tools.bench.clean_scale import MadeVectors, made_picture
 from tests.corpus.standins import Standins, picture
+from tests.photos import saved
 
 KEYWORD = "../=colour <field>"
 
@@ -48,7 +50,8 @@ def test_an_image_folder_keeps_scores_and_credits(bagrank, store, tmp_path):
     assert (report["images"], report["left_out"]) == (3, {"licence": 8, "past_top": 1})
     rows = metadata(tmp_path / "out")
     files = {path.relative_to(tmp_path / "out").as_posix() for path in (tmp_path / "out").rglob("*")}
-    assert files == {"metadata.jsonl", "colour_field", *(row["file_name"] for row in rows)}
+    visible = {file for file in files if not file.startswith(".")}
+    assert visible == {"metadata.jsonl", "README.md", "report.csv", "colour_field", *(row["file_name"] for row in rows)}
     assert [row["score"] for row in rows] == sorted((row["score"] for row in rows), reverse=True)
     for row in rows:
         original = picture(seed := int(row["page"].rpartition("/")[2]), kind="PNG" if seed else "JPEG")
@@ -73,20 +76,39 @@ def test_the_cut_is_kept_and_nothing_is_overwritten(store, reranker, tmp_path):
     export(store, reranker, KEYWORD, tmp_path / "cut", min_score=rows[4]["score"])
     assert len(rows) == 12 and metadata(tmp_path / "cut") == rows[:5]
     with pytest.raises(InvalidInputError, match="not an empty folder"):
-        export(store, reranker, KEYWORD, tmp_path / "all", top=1)
+        export(store, reranker, KEYWORD, tmp_path, top=1)
     with pytest.raises(InvalidInputError, match="12 licence"):
         export(store, reranker, KEYWORD, tmp_path / "none", top=1, licences=["pd"])
 
 
-@pytest.mark.parametrize("layout", ["imagefolder", "webdataset"])
-def test_an_export_that_is_cut_short_leaves_nothing(store, tmp_path, layout):
-    def samples():
-        yield Sample(store.images(store.members(KEYWORD))[0], picture(0), 1.0)
+def test_an_export_that_is_cut_short_leaves_the_last_one(store, reranker, tmp_path, monkeypatch):
+    def no_space(ids):
         raise OSError("No space left on device")
 
+    export(store, reranker, KEYWORD, tmp_path / "out", top=2)
+    rows = metadata(tmp_path / "out")
+    monkeypatch.setattr("bagrank.corpus.exporting._loads_as_shown", no_space)
     with pytest.raises(OSError, match="No space"):
-        write_dataset(tmp_path / "out", KEYWORD, samples(), layout)
-    assert list((tmp_path / "out").iterdir()) == []
+        export(store, reranker, KEYWORD, tmp_path / "out", top=5)
+    assert metadata(tmp_path / "out") == rows and len(list((tmp_path / "out").rglob("0*"))) == 2
+
+
+def test_a_second_export_learns_from_the_report_and_replaces_only_its_own(tmp_path):
+    store, out = Store.open(tmp_path / "own"), tmp_path / "out"
+    images = [prepare(saved(made_picture(1, seed)), Provenance("=1+1"), 64 if seed else 96) for seed in range(4)]
+    store.add_images("blot", images)
+    store.add_bag("blot", Bag("import", "en", "blot", tuple(image.record.id for image in images)))
+    reranker = Reranker(store, Encoders(backend=MadeVectors()))
+    assert export(store, reranker, "blot", out, top=4).shrunk == 3
+    assert {row["id"]: row["shrunk"] for row in metadata(out)} == {one.record.id: one.record.shrunk for one in images}
+    best = metadata(out)[0]
+    (out / "notes.txt").write_text("mine")
+    report = (out / "report.csv").read_text("utf-8")
+    assert report.count(",'=1+1") == report.count(",keep,") == 4
+    (out / "report.csv").write_text(report.replace(",keep,", ",drop,", 1), "utf-8")
+    export(store, reranker, "blot", out, top=3)
+    assert store.models.marks("blot") == {best["id"]: False} and best["id"] not in {row["id"] for row in metadata(out)}
+    assert len(list((out / "blot").iterdir())) == 3 and (out / "notes.txt").read_text() == "mine"
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ app = typer.Typer()
 @app.command()
 def export(
     keyword: str,
-    dest: Annotated[Path, typer.Argument(help="A new or empty folder.")],
+    dest: Annotated[Path, typer.Argument(help="A new or empty folder, or that of an earlier export.")],
     min_score: Annotated[
         float | None, typer.Option(min=0, max=1, help="The lowest score to take. Default: 0.5, or 0 with --top.")
     ] = None,
@@ -37,3 +37,6 @@ def export(
     else:
         left_out = ", ".join(f"{count} {reason}" for reason, count in report.left_out.items()) or "none"
         stdout.print(f"Wrote {report.images} images to {dest}. Left out: {left_out}.")
+        if report.shrunk:
+            stdout.print(f"{report.shrunk} of them were shrunk when they were stored.")
+        stdout.print(f"{dest / 'report.csv'} has every image's verdict.")

@@ -26,6 +26,7 @@ for name in (
     "serve",
     "datasets",
     "export",
+    "clean",
     "embed",
     "store",
     "evaluate_lists",

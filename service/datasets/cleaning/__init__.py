@@ -1,0 +1,1 @@
+"""The stages of `clean`: classes, measurements, membership, related pictures and splits."""
