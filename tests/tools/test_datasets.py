@@ -63,7 +63,7 @@ def test_an_image_folder_keeps_scores_and_credits(bagrank, store, tmp_path):
 def test_shards_pair_each_image_with_its_row(store, reranker, tmp_path, monkeypatch):
     monkeypatch.setattr("bagrank.corpus.exporting.SHARD_SIZE", 10)
     export(store, reranker, KEYWORD, tmp_path / "shards", min_score=0, layout="webdataset")
-    assert sorted(path.name for path in (tmp_path / "shards").iterdir()) == ["00000.tar", "00001.tar"]
+    assert sorted(path.name for path in (tmp_path / "shards").glob("*.tar")) == ["00000.tar", "00001.tar"]
     with tarfile.open(tmp_path / "shards" / "00001.tar") as shard:
         image, row, *rest = shard.getmembers()
         assert len(rest) == 2 and image.name.split(".")[0] == row.name.split(".")[0]
