@@ -16,7 +16,7 @@ from ....progress import Progress, silent
 from ...scoring.background import background, centred, unit
 from ...scoring.combiner import combiner
 from ...scoring.evidence import gather, sense_odds
-from ...scoring.marks import Mark, Marks
+from ...scoring.marks import Mark, corrected
 from ...scoring.query import Query, logits
 
 NO_CLASS = -1
@@ -24,10 +24,10 @@ ROUNDS = 3
 RIDGE = 1.0
 LIST_LENGTH = 200
 """The text model judges a class in lists of at most this length, as it does a search's results."""
-KNOWN_LIFT, UNKNOWN_LIFT = (1.0, 2.0), (2.5, 4.0)
+KNOWN_LIFT, UNKNOWN_LIFT = (1.75, 2.5), (2.5, 4.0)
 """How far a name must lift its folder over general pictures, in their standard deviations, for no say and a full one.
 
-Words that the text model does not know, such as codes, reach 2 by chance.
+A name that says nothing reaches 1.7 by chance, so words that the text model does not know must be well above that.
 """
 REJECTED_SHARE, BENEFIT = (0.15, 0.35), (3.0, 0.0)
 """Where reranking rejects few of a class's pictures, it is mostly mistaken, and they get this benefit in log odds."""
@@ -144,9 +144,9 @@ class Collection:
             if marked := [row for row, chosen in decided.items() if members[row] or chosen == column]:
                 rows = np.union1d(np.flatnonzero(members), marked)
                 before = shares[rows, column].clip(1e-6, 1 - 1e-6)
-                marks = {str(row): Mark(decided[row] == column, self.small[row], self.wholes[row]) for row in marked}
-                correction = Marks(marks, logit(before[np.searchsorted(rows, marked)]))
-                after = sigmoid(correction.correct(logit(before), self.small[rows], self.wholes[rows]))
+                marks = [Mark(decided[row] == column, self.small[row], self.wholes[row]) for row in marked]
+                priors = logit(before[np.searchsorted(rows, marked)])
+                after = sigmoid(corrected(logit(before), self.small[rows], self.wholes[rows], marks, priors))
                 shares[rows] *= np.minimum(1, (1 - after) / (1 - before))[:, None]
                 shares[rows, column] = after
         return shares
