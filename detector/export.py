@@ -48,7 +48,7 @@ class CocoWriter:
 
 
 class YoloWriter:
-    """A data set folder: `images/`, `labels/` and `data.yaml`.
+    """A data set folder: `images/`, `labels/`, `data.yaml` and `classes.txt`.
 
     Boxes are cut at the image's edge, as YOLO demands. Its labels have no score, so weak detections are left out.
     """
@@ -57,7 +57,7 @@ class YoloWriter:
         if any(path.is_file() for path in folder.rglob("*")):
             raise InvalidInputError(f"{folder} is not empty, and its labels could be lost. Name a new folder.")
         self.folder, self.part = folder, part
-        self.stems: set[str] = set()
+        self.stems = {"classes"}
         for name in ("images", "labels"):
             (folder / name).mkdir(parents=True, exist_ok=True)
 
@@ -81,3 +81,5 @@ class YoloWriter:
     def close(self) -> None:
         settings = {"train": "images", "val": "images", "names": {0: self.part}}
         (self.folder / "data.yaml").write_text(yaml.safe_dump(settings, allow_unicode=True), encoding="utf-8")
+        for folder in (self.folder, self.folder / "labels"):  # where Label Studio and LabelImg look
+            (folder / "classes.txt").write_text(f"{self.part}\n", encoding="utf-8")

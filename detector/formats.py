@@ -1,10 +1,12 @@
-"""Parsers of the label formats: COCO, Pascal VOC, YOLO and dlib XML. They read what a file says, and check no image."""
+"""Parsers of the label formats. They read what a file says, and check no image."""
 
+import cmath
 import json
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 from xml.etree import ElementTree
 
@@ -30,13 +32,17 @@ class Mark:
 
 @dataclass(frozen=True)
 class Entry:
-    """What `file` says of one image. `names` are its possible paths, and `size` is the marks' frame, if stated."""
+    """What `file` says of one image. `names` are its possible paths, and `size` is the marks' frame, if stated.
+
+    With `unturned_size`, the marks are in the upright image although `size` may be that before its EXIF rotation.
+    """
 
     file: Path
     names: Sequence[str]
     marks: list[Mark]
     size: tuple[float, float] | None = None
     fractions: bool = False
+    unturned_size: bool = False
 
 
 def _content(file: Path) -> bytes:
@@ -47,6 +53,26 @@ def _content(file: Path) -> bytes:
 
 def _corners(x: float, y: float, width: float, height: float) -> Corners:
     return x, y, x + width, y + height
+
+
+def _enclosing(points: Sequence[complex]) -> Corners:
+    xs, ys = [point.real for point in points], [point.imag for point in points]
+    return min(xs), min(ys), max(xs), max(ys)
+
+
+def _turned(corners: Corners, degrees: float) -> Corners:
+    """The upright box round one that CVAT turned about its centre."""
+    if not degrees:
+        return corners
+    left, top, right, bottom = corners
+    centre, turn = complex(left + right, top + bottom) / 2, cmath.rect(1, math.radians(degrees))
+    return _enclosing([centre + (complex(x, y) - centre) * turn for x in (left, right) for y in (top, bottom)])
+
+
+def _paired_names(file: Path, *stated: str) -> list[str]:
+    """One image's label file goes with the image of its own name. The name in it is stale once both are renamed."""
+    names = [name.strip() for name in stated if name.strip()]
+    return [*(name for name in names if PureWindowsPath(name).stem == file.stem), file.stem, *names]
 
 
 def _number(text: str | None, what: str) -> float:
@@ -63,6 +89,10 @@ class _CocoImage(msgspec.Struct):
     height: float | None = None
 
 
+class _CvatAttributes(msgspec.Struct):
+    rotation: float | None = None
+
+
 class _CocoAnnotation(msgspec.Struct):
     image_id: int | str
     bbox: tuple[float, float, float, float]
@@ -70,6 +100,8 @@ class _CocoAnnotation(msgspec.Struct):
     iscrowd: bool | None = False
     ignore: bool | None = False
     keypoints: list[float] | None = None
+    segmentation: Any = None
+    attributes: _CvatAttributes | list[Any] | None = None
 
 
 class _CocoCategory(msgspec.Struct):
@@ -81,27 +113,84 @@ class _Coco(msgspec.Struct):
     images: list[_CocoImage]
     annotations: list[_CocoAnnotation]
     categories: list[_CocoCategory] = []
+    info: Any = None
 
 
-def read_coco(file: Path) -> list[Entry]:
-    coco = msgspec.convert(json.loads(_content(file)), _Coco, strict=False)
+class _LabelmeShape(msgspec.Struct):
+    label: str
+    points: list[tuple[float, float]]
+    shape_type: str | None = None
+    group_id: int | None = None
+
+
+class _Labelme(msgspec.Struct, rename="camel"):
+    shapes: list[_LabelmeShape]
+    image_path: str = ""
+    image_width: float | None = None
+    image_height: float | None = None
+
+
+def read_json(file: Path) -> list[Entry]:
+    content = json.loads(_content(file))
+    if isinstance(content, list):
+        raise ValueError("it is a list, as Label Studio's own JSON and COCO's results are; export the labels as COCO")
+    if isinstance(content, dict) and "shapes" in content:
+        return [_labelme_image(file, msgspec.convert(content, _Labelme, strict=False))]
+    return _coco_images(file, msgspec.convert(content, _Coco, strict=False))
+
+
+def is_labelme(file: Path) -> bool:
+    return b'"shapes"' in _content(file).replace(b"\0", b"")
+
+
+def _labelme_image(file: Path, image: _Labelme) -> Entry:
+    """Shapes with an area are parts. Points are the landmarks of the part whose group they are in."""
+    marks = []
+    for shape in image.shapes:
+        if shape.shape_type in ("point", "points", "line", "linestrip"):
+            continue
+        points = [complex(*point) for point in shape.points]
+        if shape.shape_type == "circle":
+            centre, rim = points
+            points = [centre + corner * abs(rim - centre) for corner in (1 + 1j, -1 - 1j)]
+        landmarks = {
+            other.label: complex(*other.points[0])
+            for other in image.shapes
+            if other.shape_type == "point" and other.group_id is not None and other.group_id == shape.group_id
+        }
+        marks.append(Mark(shape.label, _enclosing(points), False, landmarks))
+    return Entry(file, _paired_names(file, image.image_path), marks, (image.image_width or 0, image.image_height or 0))
+
+
+def _coco_images(file: Path, coco: _Coco) -> list[Entry]:
+    """Label Studio states each image's size before its EXIF rotation, and scales polygons, but not boxes, by that."""
+    from_studio = isinstance(coco.info, dict) and coco.info.get("contributor") == "Label Studio"
     parts = {str(category.id): category.name for category in coco.categories}
     entries = {
-        str(image.id): Entry(file, [image.file_name], [], (image.width or 0, image.height or 0))
+        str(image.id): Entry(
+            file, [image.file_name], [], (image.width or 0, image.height or 0), unturned_size=from_studio
+        )
         for image in coco.images
     }
     if len(entries) < len(coco.images):
         raise ValueError("two images have the same id")
+    polygons = []
     for note in coco.annotations:
-        if str(note.image_id) not in entries:
+        entry = entries.get(str(note.image_id))
+        if entry is None:
             raise ValueError(f"a box belongs to image {note.image_id!r}, which is not among the images")
         points = note.keypoints or []
         seen = {str(at): complex(*points[at : at + 2]) for at in range(0, len(points) - 2, 3) if points[at + 2]}
         part = parts.get(str(note.category_id), "" if note.category_id is None else str(note.category_id))
-        entries[str(note.image_id)].marks.append(
-            Mark(part, _corners(*note.bbox), bool(note.iscrowd or note.ignore), seen)
-        )
-    return list(entries.values())
+        degrees = note.attributes.rotation if isinstance(note.attributes, _CvatAttributes) else None
+        left, top, right, bottom = corners = _turned(_corners(*note.bbox), degrees or 0)
+        if from_studio and note.segmentation and entry.size and min(entry.size) > 0:
+            width, height = entry.size
+            mark = Mark(part, (left / width, top / height, right / width, bottom / height))
+            polygons.append(Entry(file, entry.names, [mark], fractions=True))
+        elif not (from_studio and points):  # it gathers all of an image's points in one box of its own making
+            entry.marks.append(Mark(part, corners, bool(note.iscrowd or note.ignore), seen))
+    return [*entries.values(), *polygons]
 
 
 def read_xml(file: Path) -> list[Entry]:
@@ -110,7 +199,11 @@ def read_xml(file: Path) -> list[Entry]:
         return [_dlib_image(file, image) for image in root.iter("image")]
     if root.tag == "annotation":
         return [_voc_image(file, root)]
-    raise ValueError(f"it starts with <{root.tag}>, where Pascal VOC has <annotation> and dlib has <dataset>")
+    if root.tag == "annotations":
+        if root.find("track") is not None:
+            raise ValueError("it has CVAT's video tracks; export it as CVAT for images")
+        return [_cvat_image(file, image) for image in root.findall("image")]
+    raise ValueError(f"it starts with <{root.tag}>, not VOC's <annotation>, CVAT's <annotations> or dlib's <dataset>")
 
 
 def _is_set(flag: str | None) -> bool:
@@ -135,10 +228,27 @@ def _voc_image(file: Path, root: ElementTree.Element) -> Entry:
         left, top, right, bottom = (
             _number(thing.findtext(f"bndbox/{key}"), f"a box's {key}") for key in ("xmin", "ymin", "xmax", "ymax")
         )
-        marks.append(Mark(thing.findtext("name", ""), (left, top, right, bottom), _is_set(thing.findtext("difficult"))))
+        degrees = _number(thing.findtext("attributes/attribute[name='rotation']/value") or "0", "a box's rotation")
+        corners = _turned((left, top, right, bottom), degrees)
+        marks.append(Mark(thing.findtext("name", ""), corners, _is_set(thing.findtext("difficult"))))
     width, height = (_number(root.findtext(f"size/{key}") or "0", f"the {key}") for key in ("width", "height"))
-    names = [root.findtext("filename", "").strip(), root.findtext("path", "").strip(), file.stem]
-    return Entry(file, [name for name in names if name], marks, (width, height))
+    names = _paired_names(file, root.findtext("filename", ""), root.findtext("path", ""))
+    return Entry(file, names, marks, (width, height))
+
+
+def _cvat_image(file: Path, image: ElementTree.Element) -> Entry:
+    marks = []
+    for box in image.findall("box"):
+        left, top, right, bottom = (_number(box.get(key), f"a box's {key}") for key in ("xtl", "ytl", "xbr", "ybr"))
+        degrees = _number(box.get("rotation", "0"), "a box's rotation")
+        marks.append(Mark(box.get("label", ""), _turned((left, top, right, bottom), degrees)))
+    for polygon in image.findall("polygon"):
+        values = [_number(word, "a polygon's point") for word in re.split("[,;]", polygon.get("points", ""))]
+        marks.append(Mark(polygon.get("label", ""), _enclosing(list(map(complex, values[::2], values[1::2])))))
+    if (other := next((shape.tag for shape in image if shape.tag in ("ellipse", "mask")), None)) is not None:
+        raise ValueError(f"it has a shape <{other}>; export it as COCO, which gives each shape a box")
+    width, height = (_number(image.get(key, "0"), f"the {key}") for key in ("width", "height"))
+    return Entry(file, [image.get("name", "")], marks, (width, height))
 
 
 def read_lines(file: Path) -> list[str]:
@@ -176,17 +286,25 @@ def _yolo_marks(file: Path, dataset: YoloDataset) -> Iterator[Mark]:
         words = re.split(r"[\s;,]+" if "." in line else r"[\s;]+", line.rstrip(",;"))
         values = [_number(word, f"a value in the line {line[:60]!r}") for word in words]
         number, values = values[0], values[1:]
-        is_box = len(values) in (4, 5) or (len(values) > 4 and dataset.kpt_shape)
+        flagged = dataset.kpt_shape[1] == 3 if dataset.kpt_shape else _has_flagged_points(values)
+        is_box = len(values) in (4, 5) or (len(values) > 4 and (dataset.kpt_shape or flagged))
         if not number.is_integer() or not (is_box or (len(values) >= 6 and len(values) % 2 == 0)):
             raise ValueError(f"the line {line[:60]!r} is not a class number, x, y, width and height")
         if max(values[:4]) > 2:
             raise ValueError(f"the line {line[:60]!r} is in pixels, where YOLO has fractions of the image")
         if is_box:
             x, y, width, height = values[:4]
-            step = 3 if dataset.kpt_shape and dataset.kpt_shape[1] == 3 else 2
+            step = 3 if flagged else 2
             points = [values[at : at + step] for at in range(4, len(values) - step + 1, step)]
             seen = {str(index): complex(*point[:2]) for index, point in enumerate(points) if point[-1]}
             yield Mark(dataset.part(int(number)), _corners(x - width / 2, y - height / 2, width, height), False, seen)
         else:
-            xs, ys = values[::2], values[1::2]
-            yield Mark(dataset.part(int(number)), (min(xs), min(ys), max(xs), max(ys)))
+            yield Mark(dataset.part(int(number)), _enclosing(list(map(complex, values[::2], values[1::2]))))
+
+
+def _has_flagged_points(values: Sequence[float]) -> bool:
+    """Whether a box is followed by triples of x, y and visibility that no polygon could be mistaken for."""
+    flags = set(values[6::3])
+    if len(values) < 7 or len(values) % 3 != 1 or not flags <= {0, 1, 2}:
+        return False
+    return 2 in flags or len(values) % 2 == 1 or not any(values[4:])

@@ -13,16 +13,17 @@ from xml.etree import ElementTree
 import msgspec
 import numpy as np
 import yaml
+from PIL import Image
 
 from ..errors import InvalidInputError, NotFoundError
 from ..features import IMAGE_SUFFIXES
 from ..features.decode import UnreadableImageError, decode, inspect
 from .boxes import as_boxes, intersections, overlaps
-from .formats import CLASS_LISTS, Entry, Mark, YoloDataset, read_coco, read_lines, read_xml, read_yolo
+from .formats import CLASS_LISTS, Entry, Mark, YoloDataset, is_labelme, read_json, read_lines, read_xml, read_yolo
 
 _IMAGE_FOLDERS = ("images", "JPEGImages", "data")
 _YOLO_SETTINGS = ("data.yaml", "dataset.yaml", "data.yml", *CLASS_LISTS)
-_FORMATS = "COCO JSON, Pascal VOC XML, YOLO text or dlib XML"
+_FORMATS = "COCO or labelme JSON, YOLO text, or Pascal VOC, CVAT or dlib XML"
 
 
 @dataclass(frozen=True)
@@ -51,9 +52,12 @@ def read_labels(
         raise InvalidInputError(f"{path} has boxes on {count:,} images, and the limit is {limit:,}. Export fewer.")
     finder = _ImageFinder()
     images: dict[Path, LabelledImage] = {}
+    claims: dict[Path, Entry] = {}
     for entry in entries:
         marks = [mark for mark in entry.marks if _fold(mark.part) == wanted or (mark.ignored and not mark.part)]
         if image := finder.find(entry):
+            if marks:
+                _check_same_image(claims.setdefault(image, entry), entry, image)
             images[image] = _place(entry, marks, image, images.get(image))
         elif marks:
             raise NotFoundError(
@@ -87,6 +91,16 @@ def upright_angles(images: Sequence[LabelledImage]) -> list[np.ndarray]:
     return np.split(angles, np.cumsum([len(image.boxes) for image in images])[:-1])
 
 
+def _check_same_image(first: Entry, second: Entry, image: Path) -> None:
+    """Images are also looked for by their bare names, which must not bring two images' boxes together."""
+    names = [PureWindowsPath(entry.names[0]) for entry in (first, second)]
+    if names[0] != names[1] and (first.file == second.file or first.file.stem != second.file.stem):
+        raise InvalidInputError(
+            f"The boxes of {first.names[0]!r} in {first.file} and of {second.names[0]!r} in {second.file} would both "
+            f"land on {image}. Put the missing image back, or remove its labels."
+        )
+
+
 def _fold(name: str) -> str:
     return " ".join(name.casefold().split())
 
@@ -118,7 +132,7 @@ def _entries(path: Path) -> list[Entry]:
         return _folder_entries(path.parent)
     with _reading(path):
         if suffix == ".json":
-            return read_coco(path)
+            return read_json(path)
         if suffix == ".xml":
             return read_xml(path)
         if suffix == ".txt":
@@ -139,6 +153,8 @@ def _folder_entries(folder: Path) -> list[Entry]:
     if entries := _yolo_entries(folder, _yolo_settings(folder)):
         return entries
     files = _files(folder, ".json")
+    if labelme := list(filter(is_labelme, files)):
+        return [entry for file in labelme for entry in _entries(file)]
     if len(files) != 1:
         raise InvalidInputError(f"{folder} holds {len(files) or 'no'} label files. Name one file of {_FORMATS}.")
     return _entries(files[0])
@@ -157,8 +173,8 @@ def _yolo_entries(folder: Path, dataset: YoloDataset) -> list[Entry]:
     """Text files that go with no image are notes and lists, not labels."""
     finder, entries = _ImageFinder(), []
     for file in _files(folder, ".txt"):
-        is_label = file.name not in CLASS_LISTS and "labels" in (file.parent.name, file.parent.parent.name)
-        if is_label or finder.find(Entry(file, [file.stem], [])):
+        is_label = "labels" in (file.parent.name, file.parent.parent.name)
+        if file.name not in CLASS_LISTS and (is_label or finder.find(Entry(file, [file.stem], []))):
             with _reading(file):
                 entries += read_yolo(file, dataset)
     return entries
@@ -245,13 +261,18 @@ class _ImageFinder:
         folders += [home / split, home.parent / split, home.parent]
         for name in entry.names:
             relative = Path(name.replace("\\", "/"))
-            if not entry.fractions and os.path.isfile(home / relative):  # noqa: PTH113 (never raises)
+            if name != entry.file.stem and os.path.isfile(home / relative):  # noqa: PTH113 (never raises)
                 return Path(os.path.normpath(home / relative))
             base = PureWindowsPath(name).name.casefold()
             for folder in [*(folder / relative.parent for folder in folders), home / relative.parent.name, *folders]:
                 if found := self._listing(folder).get(base) or self._listing(folder).get(unquote(base)):
                     return Path(os.path.normpath(found))
         return None
+
+
+def _unturned_size(image: Path) -> tuple[int, int]:
+    with Image.open(image) as opened:
+        return opened.size
 
 
 def _place(entry: Entry, marks: Sequence[Mark], image: Path, earlier: LabelledImage | None) -> LabelledImage:
@@ -263,6 +284,8 @@ def _place(entry: Entry, marks: Sequence[Mark], image: Path, earlier: LabelledIm
     except UnreadableImageError as error:
         raise InvalidInputError(f"Can't read {image}, which {entry.file} labels: {error}.") from error
     frame = (1, 1) if entry.fractions else entry.size if entry.size and min(entry.size) > 0 else (width, height)
+    if entry.unturned_size and frame == (height, width) and _unturned_size(image) == frame:
+        frame = width, height
     x_scale, y_scale = width / frame[0], height / frame[1]
     if marks and not entry.fractions and not math.isclose(x_scale, y_scale, rel_tol=0.02):
         raise InvalidInputError(

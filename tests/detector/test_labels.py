@@ -17,6 +17,12 @@ DLIB = """<?xml version='1.0' encoding='ISO-8859-1'?>
 <?xml-stylesheet type='text/xsl' href='image_metadata_stylesheet.xsl'?>
 <dataset><images><image file='a.jpg'><box top='10' left='20' width='60' height='40'/></image></images></dataset>"""
 
+CVAT = """<annotations><version>1.1</version><image id="0" name="a.jpg" width="200" height="100">
+<box label="eye" occluded="0" xtl="30" ytl="0" xbr="70" ybr="60" rotation="90.00"/></image></annotations>"""
+TURNED_VOC = """<annotation><filename>a.jpg</filename><object><name>eye</name>
+<bndbox><xmin>30</xmin><ymin>0</ymin><xmax>70</xmax><ymax>60</ymax></bndbox>
+<attributes><attribute><name>rotation</name><value>90.0</value></attribute></attributes></object></annotation>"""
+
 
 def coco(name="a.jpg", boxes=(BOX,), size=(200, 100), classes=("eye",)):
     return json.dumps(
@@ -36,6 +42,20 @@ def voc(name="a.jpg", size=(200, 100), more=""):
         f"<height>{size[1]}</height></size><object><name>eye</name><difficult>0</difficult><bndbox><xmin>20.0</xmin>"
         f"<ymin>10</ymin><xmax>80</xmax><ymax>50</ymax></bndbox></object>{more}</annotation>"
     )
+
+
+def edited(text, info=None, **annotation):
+    content = json.loads(text)
+    content["annotations"][0] |= annotation
+    return json.dumps(content | {"info": info})
+
+
+def labelme(kind="rectangle", points=((80, 50), (20, 10)), name="a.jpg"):
+    shapes = [
+        {"label": "eye", "points": points, "shape_type": kind, "group_id": 1, "flags": {}},
+        {"label": "pupil", "points": [[50, 30]], "shape_type": "point", "group_id": 1},
+    ]
+    return json.dumps({"shapes": shapes, "imagePath": name, "imageData": None, "imageWidth": 200, "imageHeight": 100})
 
 
 def lay_out(folder, files):
@@ -90,6 +110,23 @@ EXPORTS = {
         "train.txt",
         {"train.txt": "data/obj/a.jpg\n", "obj/a.txt": YOLO, "obj/a.jpg": None, "obj.names": "eye"},
     ),
+    "coco turned in cvat": (
+        "l.json",
+        {"l.json": edited(coco(), bbox=[30, 0, 40, 60], attributes={"rotation": 270.0}), "a.jpg": None},
+    ),
+    "voc turned in cvat": ("a.xml", {"a.xml": TURNED_VOC, "a.jpg": None}),
+    "cvat": (".", {"annotations.xml": CVAT, "images/a.jpg": None}),
+    "yolo points from label studio": (
+        ".",
+        {"labels/a.txt": YOLO[:-1] + " 0.1 0.3 2 0.0 0.0 0", "images/a.jpg": None, "classes.txt": "eye"},
+    ),
+    "yolo with one point": ("a.txt", {"a.txt": YOLO[:-1] + " 0.1 0.3 2", "a.jpg": None}),
+    "yolo with no point placed": ("a.txt", {"a.txt": YOLO[:-1] + " 0.0 0.0 0" * 2, "a.jpg": None}),
+    "labelme": ("a.json", {"a.json": labelme(), "a.jpg": None}),
+    "labelme polygon, renamed": (
+        ".",
+        {"b.json": labelme("polygon", [[20, 10], [80, 20], [40, 50]], "..\\a.jpg"), "b.jpg": None, "x.json": "{}"},
+    ),
     "dlib": ("t.xml", {"t.xml": DLIB, "a.jpg": None}),
 }
 
@@ -100,6 +137,52 @@ def test_every_export_gives_the_same_box(tmp_path, target, files):
     (image,) = read_labels(tmp_path / "in" / "set" / target)
     assert image.path.is_file()
     assert image.boxes == pytest.approx(as_boxes(BOX))
+
+
+@pytest.mark.parametrize(("suffix", "labels"), [("xml", voc), ("json", labelme)])
+def test_renumbered_pairs_keep_their_own_boxes(tmp_path, suffix, labels):
+    stale = labels(name="2.jpg")
+    lay_out(tmp_path, {f"1.{suffix}": stale, f"2.{suffix}": stale.replace("80", "90"), "1.jpg": None, "2.jpg": None})
+    widths = {image.path.name: image.boxes[:, 2].tolist() for image in read_labels(tmp_path)}
+    assert widths == {"1.jpg": [60], "2.jpg": [70]}
+    (tmp_path / "1.jpg").unlink()
+    with pytest.raises(InvalidInputError, match=r"would both land on .*2\.jpg"):
+        read_labels(tmp_path)
+
+
+def test_two_images_of_one_name_are_not_taken_for_one(tmp_path):
+    content = json.loads(coco("day/a.jpg", [BOX, BOX]))
+    content["images"].append({"id": 8, "file_name": "night/a.jpg"})
+    content["annotations"][1]["image_id"] = 8
+    lay_out(tmp_path, {"l.json": json.dumps(content), "images/a.jpg": None})
+    with pytest.raises(InvalidInputError, match="would both land"):
+        read_labels(tmp_path / "l.json")
+
+
+@pytest.mark.parametrize(
+    "shape", [{"segmentation": []}, {"bbox": [10, 20, 30, 80], "segmentation": [[10, 20, 40, 20, 40, 100]]}]
+)
+def test_label_studio_states_the_size_before_the_exif_rotation(tmp_path, shape):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new("RGB", (100, 200)).save(tmp_path / "a.jpg", exif=exif)
+    lay_out(tmp_path, {"l.json": edited(coco(size=(100, 200)), {"contributor": "Label Studio"}, **shape)})
+    assert read_labels(tmp_path / "l.json")[0].boxes == pytest.approx(as_boxes(BOX))
+
+
+def test_a_labelme_circle_has_a_square_box_and_its_groups_points(tmp_path):
+    lay_out(tmp_path, {"a.json": labelme("circle", [[50, 30], [56, 38]]), "a.jpg": None})
+    (image,) = read_labels(tmp_path)
+    assert (image.boxes.tolist(), image.landmarks) == ([[40, 20, 20, 20]], [{"pupil": 50 + 30j}])
+
+
+def test_a_yolo_export_lists_its_classes_and_loses_no_image_to_that_list(tmp_path):
+    lay_out(tmp_path, {"classes.jpg": None})
+    out = YoloWriter(tmp_path / "out", "eye")
+    out.add(str(tmp_path / "classes.jpg"), (tmp_path / "classes.jpg").read_bytes(), np.array([[*BOX, 0.9]]))
+    out.close()
+    assert [file.read_text() for file in (tmp_path / "out").rglob("classes.txt")] == ["eye\n"] * 2
+    assert read_labels(tmp_path / "out")[0].boxes == pytest.approx(as_boxes(BOX))
 
 
 def test_difficult_objects_are_ignored_regions(tmp_path):
@@ -132,7 +215,9 @@ def test_a_box_over_the_edge_or_of_another_shape_is_used(tmp_path):
         ("l.json", coco(size=(100, 200)), "EXIF"),
         ("l.json", coco(boxes=[]), "has no boxes"),
         ("l.json", "[" * 100_000, r"Can't read the labels in .*l\.json"),
-        ("l.xml", "<annotations/>", "<annotations>"),
+        ("l.xml", "<html/>", "<html>"),
+        ("l.xml", "<annotations><track/></annotations>", "CVAT for images"),
+        ("l.json", "[]", "export the labels as COCO"),
         ("a.txt", "0 20 10 60 40", "in pixels"),
         ("l.csv", "", "not a kind of label file"),
     ],
@@ -158,7 +243,9 @@ def test_a_missing_image_is_named(tmp_path):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("export", ["coco", "voc", "dlib", "yolo pose", "darknet"])
+@pytest.mark.parametrize(
+    "export", ["coco", "voc", "dlib", "yolo pose", "darknet", "labelme", "cvat", "coco turned in cvat"]
+)
 def test_damaged_labels_give_boxes_or_a_message(tmp_path, export):
     target, files = EXPORTS[export]
     folder, rng, outcomes = tmp_path / "in" / "set", random.Random(0), set()
