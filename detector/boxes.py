@@ -38,6 +38,16 @@ def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return shared / (np.add.outer(sides(first) ** 2, sides(second) ** 2) - shared)
 
 
+def nested(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The share of the smaller box that lies in the other, (len(first), len(second))."""
+    return intersections(first, second) / np.minimum.outer(sides(first), sides(second)) ** 2
+
+
+def half_overlaps(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Whether a box's overlap with a true one is 0.5 or more, as Pascal VOC and COCO ask."""
+    return overlaps(found, truth) >= 0.5
+
+
 def hits(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """Whether a box is centred within a third of a true box's width, and as wide within a factor of 1.5."""
     distance = np.linalg.norm(centres(found)[:, None] - centres(truth), axis=2)

@@ -11,6 +11,7 @@ from numba import njit
 
 from .boxes import from_centres, suppress
 from .photo import Photo, Shape, resize
+from .settings import DEFAULT_WAVELET
 from .wavelet import CELL, GROUP_REACH, encode
 
 SCALE_STEP = 2 ** (1 / 4)
@@ -27,16 +28,17 @@ class Window:
     box_width: float
     box_height: float
     smallest: float  # the side of the smallest box scanned for, as a share of the photo's unit
+    wavelet: str = DEFAULT_WAVELET
 
     @classmethod
-    def for_shape(cls, shape: Shape) -> "Window":
+    def for_shape(cls, shape: Shape, wavelet: str = DEFAULT_WAVELET) -> "Window":
         smallest = 0.85 * min(shape.smallest, 0.75 * shape.typical)
         side = float(np.clip(smallest * 250, 15, 28))  # large parts have a small pyramid, and can afford more detail
         width, height = shape.extent(side).tolist()
         rows, columns = (
             max(round((length + 2 * _CONTEXT * side) / CELL), GROUP_REACH + 2) for length in (height, width)
         )
-        return cls(rows, columns, width, height, max(smallest, side / 1000))
+        return cls(rows, columns, width, height, max(smallest, side / 1000), wavelet)
 
     @property
     def centre(self) -> np.ndarray:
@@ -78,7 +80,7 @@ def pyramid(photo: Photo, window: Window, zoom: float = 1.0) -> Iterator[Level]:
         if width < 0.7 * source.shape[1]:  # halving the source is the quick way to keep aliasing down
             source = resize(source, width, height)
         padded = cv2.copyMakeBorder(resize(source, width, height), y, y, x, x + width % CELL, cv2.BORDER_REPLICATE)
-        yield Level(encode(padded), np.array([width / photo.width, height / photo.height]), padding)
+        yield Level(encode(padded, window.wavelet), np.array([width / photo.width, height / photo.height]), padding)
         scale /= SCALE_STEP
 
 

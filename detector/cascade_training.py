@@ -60,14 +60,14 @@ def _gather(codes: np.ndarray, features: np.ndarray, starts: np.ndarray, samples
             row[index] = flat[offset + np.uint64(starts[index])]
 
 
-def _patch_samples(patches: np.ndarray, features: np.ndarray) -> np.ndarray:
+def _patch_samples(patches: np.ndarray, features: np.ndarray, wavelet: str) -> np.ndarray:
     """Patches are stacked into tall images, and encoded by the same code as a scan."""
     samples = np.empty((len(features), len(patches)), np.uint8)
     for first in range(0, len(patches), 32):
         batch = patches[first : first + 32]
         count, height, width = batch.shape
         starts = (np.arange(count) * (height // CELL) + BORDER) * (width // CELL) + BORDER
-        _gather(encode(batch.reshape(-1, width)), features, starts.astype(np.uint32), samples, first)
+        _gather(encode(batch.reshape(-1, width), wavelet), features, starts.astype(np.uint32), samples, first)
     return samples
 
 
@@ -134,15 +134,15 @@ def _last_stage(features: np.ndarray, positives: np.ndarray, negatives: np.ndarr
     return Stage(features, ((tables - low / len(tables)) / max(high - low, 1e-3)).astype(np.float32), -0.2)
 
 
-def train_cascade(examples: Sequence[Example], shape: Shape, mirror: bool, seed: int) -> WaveletDetector:
+def train_cascade(examples: Sequence[Example], shape: Shape, wavelet: str, mirror: bool, seed: int) -> WaveletDetector:
     """Every group at every cell of the window is a candidate feature, and cross-validation chooses among them."""
     rng = np.random.default_rng(seed)
-    window = Window.for_shape(shape)
+    window = Window.for_shape(shape, wavelet)
     count = int(np.clip(MAX_POSITIVES // sum(len(example.boxes) for example in examples), 2, VARIATIONS))
     patches = np.vstack([variations(example, window, count, mirror, rng) for example in examples if len(example.boxes)])
     clutter = _Clutter(_photos_to_mine(examples, window, rng), window, rng)
     features = np.argwhere(np.ones((len(GROUPS), window.rows - GROUP_REACH + 1, window.columns - GROUP_REACH + 1)))
-    positives, negatives = _patch_samples(patches, features), clutter.sample(features)
+    positives, negatives = _patch_samples(patches, features, wavelet), clutter.sample(features)
     if not negatives.shape[1]:
         raise InvalidInputError("The boxes leave no background to learn from. Name images of it with --negatives.")
     loss = boosting.held_out_loss(positives, np.arange(len(patches)) < len(patches) // 2, negatives)

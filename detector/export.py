@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,11 @@ def _is_replaceable(file: Path) -> bool:
         return old.read(len(start)) in (b"", start)
 
 
+def _check_empty(folder: Path) -> None:
+    if any(path.is_file() for path in folder.rglob("*")):
+        raise InvalidInputError(f"{folder} is not empty, and its labels could be lost. Name a new folder.")
+
+
 class CocoWriter:
     """One JSON file. Local images are named by their paths from that file, others by their URLs."""
 
@@ -31,20 +37,35 @@ class CocoWriter:
         self.coco: dict[str, list[dict]] = {"images": [], "annotations": [], "categories": [{"id": 1, "name": part}]}
         file.parent.mkdir(parents=True, exist_ok=True)
 
-    def add(self, location: str, data: bytes, detections: np.ndarray) -> None:
-        """`location` is an absolute path or a URL; `detections` are rows (x, y, width, height, score)."""
+    def add(self, location: str, data: bytes, detections: np.ndarray, ignored: np.ndarray | None = None) -> None:
+        """`location` is an absolute path or a URL; `detections` are boxes, with or without a score."""
         _, width, height = inspect(data)
         images, annotations = self.coco["images"], self.coco["annotations"]
         name = (
             Path(os.path.relpath(location, self.file.parent)).as_posix() if Path(location).is_absolute() else location
         )
         images.append({"id": len(images) + 1, "file_name": name, "width": width, "height": height})
-        for *box, score in detections.tolist():
-            known = {"id": len(annotations) + 1, "image_id": len(images), "category_id": 1, "iscrowd": 0}
-            annotations.append(known | {"bbox": box, "area": round(box[2] * box[3], 2), "score": score})
+        for crowd, rows in enumerate((detections.tolist(), [] if ignored is None else ignored.tolist())):
+            for row in rows:
+                known = {"id": len(annotations) + 1, "image_id": len(images), "category_id": 1, "iscrowd": crowd}
+                score = {"score": row[4]} if len(row) > 4 else {}
+                annotations.append(known | {"bbox": row[:4], "area": round(row[2] * row[3], 2)} | score)
 
-    def close(self) -> None:
-        self.file.write_text(json.dumps(_INFO | self.coco), encoding="utf-8")
+    def close(self, replaceable: bool = True) -> None:
+        self.file.write_text(json.dumps((_INFO if replaceable else {"info": {}}) | self.coco), encoding="utf-8")
+
+
+def write_labelled(folder: Path, part: str, images: Iterable[tuple[str, bytes, np.ndarray, np.ndarray]]) -> Path:
+    """Write each (id, file, boxes, ignored regions) into a new folder, and return their COCO file."""
+    _check_empty(folder)
+    coco = CocoWriter(folder.absolute() / "labels.json", part)
+    (folder / "images").mkdir(exist_ok=True)
+    for image_id, data, boxes, ignored in images:
+        file = folder.absolute() / "images" / f"{image_id[:16]}.{inspect(data).format.lower().replace('jpeg', 'jpg')}"
+        file.write_bytes(data)
+        coco.add(str(file), data, boxes, ignored)
+    coco.close(replaceable=False)
+    return folder / coco.file.name
 
 
 class YoloWriter:
@@ -54,8 +75,7 @@ class YoloWriter:
     """
 
     def __init__(self, folder: Path, part: str) -> None:
-        if any(path.is_file() for path in folder.rglob("*")):
-            raise InvalidInputError(f"{folder} is not empty, and its labels could be lost. Name a new folder.")
+        _check_empty(folder)
         self.folder, self.part = folder, part
         self.stems = {"classes"}
         for name in ("images", "labels"):

@@ -1,4 +1,4 @@
-"""A finished part detector: the cascade, the token detector or both, with a threshold; and its form in the store."""
+"""A finished part detector: its members and their threshold; and its form in the store."""
 
 import math
 from dataclasses import dataclass
@@ -11,12 +11,14 @@ from scipy.special import expit
 from ..errors import InvalidInputError
 from .boxes import overlaps, suppress
 from .cascade import Stage, WaveletDetector, Window
+from .masks import MaskDetector
 from .photo import Photo, Shape, TokenEncoder
 from .tokens import TokenDetector
 
 THRESHOLD = 0.5
 MAX_ZOOM = 3.0
-_FORMAT = 1
+MAX_UNIT = 1024
+_FORMAT = 2  # since 1: masks, the wavelet's name and the labels
 _SCORE_UNIT = 0.12  # of raw score, for one unit of the logistic function
 
 
@@ -40,7 +42,7 @@ class Ensemble:
     """`weight` is the cascade's share of the score. A member with no share is not run, and may be absent."""
 
     wavelet: WaveletDetector | None
-    tokens: TokenDetector | None
+    tokens: TokenDetector | MaskDetector | None
     weight: float
 
     def detect(self, photo: Photo, zoom: float = 1.0) -> np.ndarray:
@@ -86,10 +88,14 @@ class PartDetector:
         found = detector.detect(photo, zoom)
         return np.column_stack([(found[:, :4] / photo.scale).round(2), expit((found[:, 4] - threshold) / _SCORE_UNIT)])
 
-    def to_bytes(self, fingerprint: str) -> bytes:
-        """A safetensors file. `fingerprint` is that of the encoder."""
+    def to_bytes(self, fingerprint: str, labels: bytes = b"") -> bytes:
+        """A safetensors file. `fingerprint` is that of the encoder, and `labels_in` gives `labels` back."""
         wavelet, tokens = self.ensemble.wavelet, self.ensemble.tokens
-        arrays = {"projection": tokens.projection, "heads": tokens.heads} if tokens else {}
+        arrays = {"labels": np.frombuffer(labels, np.uint8)}
+        if isinstance(tokens, MaskDetector):
+            arrays["mask"], tokens = tokens.weights, None
+        elif tokens:
+            arrays |= {"projection": tokens.projection, "heads": tokens.heads}
         if wavelet:
             for number, stage in enumerate(wavelet.stages):
                 arrays |= {f"features.{number}": stage.features, f"tables.{number}": stage.tables}
@@ -105,8 +111,10 @@ class PartDetector:
     def from_bytes(cls, data: bytes, encoder: TokenEncoder, fingerprint: str) -> "PartDetector":
         arrays = safetensors.numpy.load(data)
         fields = msgspec.json.decode(arrays["header"].tobytes())
-        if fields["format"] != _FORMAT or (fields["shape"] and fields["fingerprint"] != fingerprint):
-            raise InvalidInputError("This detector was trained by another release or encoder. Train it again.")
+        needs_encoder = fields.get("shape") or "mask" in arrays
+        if fields["format"] > _FORMAT or (needs_encoder and fields["fingerprint"] != fingerprint):
+            remedy = " with `bagrank detector retrain`" if len(arrays.get("labels", ())) else ""
+            raise InvalidInputError(f"This detector was trained by another release or encoder. Train it again{remedy}.")
         header = msgspec.convert(fields, _Header)
         stages = [
             Stage(arrays[f"features.{number}"], arrays[f"tables.{number}"], threshold)
@@ -116,9 +124,15 @@ class PartDetector:
         tokens = header.shape and TokenDetector(
             encoder, header.shape, header.grid, arrays["projection"], arrays["heads"]
         )
+        tokens = MaskDetector(encoder, arrays["mask"]) if "mask" in arrays else tokens
         return cls(Ensemble(wavelet, tokens, header.weight), header.threshold, header.fast_threshold, header.max_unit)
+
+
+def labels_in(data: bytes) -> bytes:
+    """What `to_bytes` was given as `labels`, whichever encoder the detector needs."""
+    return bytes(safetensors.numpy.load(data).get("labels", b""))
 
 
 def working_unit(smallest_share: float) -> float:
     """The photo size at which a part of that share of the photo's unit is 24 pixels, within what is useful."""
-    return float(np.clip(math.ceil(24 / smallest_share), 448, 1024))
+    return float(np.clip(math.ceil(24 / smallest_share), 448, MAX_UNIT))

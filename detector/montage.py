@@ -7,13 +7,13 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from .photo import crop
-from .selection import Part
+from .selection import Instance
 
 MAX_TILES = 96
 _COLUMNS, _SIDE, _GAP, _CONTEXT = 12, 84, 3, 1.6
 
 
-def montage(parts: Sequence[Part]) -> bytes:
+def montage(parts: Sequence[Instance]) -> bytes:
     """A PNG of the parts in order, each outlined in its surroundings. Of more than MAX_TILES, an even sample."""
     shown = [parts[index] for index in np.linspace(0, len(parts) - 1, min(len(parts), MAX_TILES)).round().astype(int)]
     step = _SIDE + _GAP

@@ -20,6 +20,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 PATCH = 14  # pixels along the side of one token
+WINDOW_GRID = 14  # tokens along the side of a window that gets a second look
 
 
 class TokenEncoder(Protocol):
@@ -56,7 +57,7 @@ class Photo:
         self.pixels = pixels
         self.scale = scale
         self.height, self.width = pixels.shape[:2]
-        self._tokens: dict[tuple[int, bool], np.ndarray] = {}
+        self._tokens: dict[tuple[int, ...], np.ndarray] = {}
 
     @classmethod
     def decode(cls, data: bytes, max_unit: float) -> "Photo":
@@ -71,6 +72,11 @@ class Photo:
         """The side of a square of the photo's area. Part sizes are measured in it, so resolution doesn't matter."""
         return math.sqrt(self.width * self.height)
 
+    @property
+    def frame(self) -> np.ndarray:
+        """The box of the whole photo."""
+        return np.array([0, 0, self.width, self.height], float)
+
     @cached_property
     def grey(self) -> np.ndarray:
         return cv2.cvtColor(self.pixels, cv2.COLOR_RGB2GRAY)
@@ -82,9 +88,21 @@ class Photo:
                 min(max(round(side * grid / self.unit), 1), 4 * grid) for side in (self.width, self.height)
             )
             pixels = resize(self.pixels, columns * PATCH, rows * PATCH)
-            tokens = encoder.tokens(np.ascontiguousarray(pixels[None, :, :: -1 if mirrored else 1]))[1][0]
-            self._tokens[grid, mirrored] = (tokens / np.linalg.norm(tokens, axis=2, keepdims=True)).astype(np.float16)
+            self._tokens[grid, mirrored] = _unit_tokens(encoder, pixels[:, :: -1 if mirrored else 1])
         return self._tokens[grid, mirrored]
+
+    def window_tokens(self, encoder: TokenEncoder, window: np.ndarray) -> np.ndarray:
+        """As `tokens`, of a box of whole pixels that is enlarged to WINDOW_GRID tokens a side."""
+        x, y, width, height = key = tuple(window.tolist())
+        if key not in self._tokens:
+            side = WINDOW_GRID * PATCH
+            self._tokens[key] = _unit_tokens(encoder, resize(self.pixels[y : y + height, x : x + width], side, side))
+        return self._tokens[key]
+
+
+def _unit_tokens(encoder: TokenEncoder, pixels: np.ndarray) -> np.ndarray:
+    tokens = encoder.tokens(np.ascontiguousarray(pixels[None]))[1][0]
+    return (tokens / np.linalg.norm(tokens, axis=2, keepdims=True)).astype(np.float16)
 
 
 def crop(pixels: np.ndarray, box: np.ndarray, size: tuple[int, int], context: float = 1.0) -> np.ndarray:

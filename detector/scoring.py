@@ -1,29 +1,36 @@
 """How good a set of detections is: average precision, the area under the ROC curve, and the best threshold."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from .boxes import centred_in, centres, hits
+from .boxes import centred_in, hits, overlaps
 
 HIT, FALSE, IGNORED = 1, 0, -1
 
+Rule = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""Which detections are near enough to which true boxes: `hits` or `half_overlaps`."""
 
-def judge(detections: np.ndarray, truth: np.ndarray, ignored: np.ndarray) -> np.ndarray:
-    """HIT, FALSE or IGNORED for each of one image's detections. Matching is greedy by score; a second hit is false."""
+
+def match(
+    detections: np.ndarray, truth: np.ndarray, ignored: np.ndarray, rule: Rule = hits
+) -> tuple[np.ndarray, np.ndarray]:
+    """HIT, FALSE or IGNORED for each of one image's detections, and whether each true box was missed.
+
+    Matching is greedy by score, and a second hit is false.
+    """
     verdicts = np.where(centred_in(detections, ignored), IGNORED, FALSE)
-    matches = hits(detections, truth)
+    matches = rule(detections, truth)
     free = np.ones(len(truth), bool)
     for index in np.argsort(-detections[:, 4], kind="stable"):
         candidates = np.flatnonzero(matches[index] & free)
         if len(candidates):
-            distances = np.linalg.norm(centres(truth[candidates]) - centres(detections[[index]]), axis=1)
-            free[candidates[distances.argmin()]] = False
+            free[candidates[overlaps(truth[candidates], detections[[index]]).argmax()]] = False
             verdicts[index] = HIT
         elif matches[index].any():
             verdicts[index] = FALSE
-    return verdicts
+    return verdicts, free
 
 
 @dataclass(frozen=True)
@@ -36,9 +43,9 @@ class Curve:
     n_images: int
 
     @classmethod
-    def of(cls, images: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> "Curve":
+    def of(cls, images: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]], rule: Rule = hits) -> "Curve":
         """From each image's detections, true boxes and ignored regions."""
-        verdicts = np.concatenate([judge(*image) for image in images])
+        verdicts = np.concatenate([match(*image, rule)[0] for image in images])
         scores = np.concatenate([detections[:, 4] for detections, _, _ in images])[verdicts != IGNORED]
         right = verdicts[verdicts != IGNORED] == HIT
         order = np.lexsort((right, -scores))  # a tie counts against the detector

@@ -8,7 +8,7 @@ import numpy as np
 
 from .boxes import as_boxes, overlaps
 from .photo import Detector, Example, Photo, in_parallel
-from .selection import Costs, Part
+from .selection import Costs, Instance
 
 D = TypeVar("D", bound=Detector)
 
@@ -30,7 +30,7 @@ class Bars:
 class Round(Generic[D]):
     """What a round added, the photos labelled so far, and the detector trained on them."""
 
-    added: list[Part]
+    added: list[Instance]
     guessed: list[Example]
     detector: D
 
@@ -51,13 +51,13 @@ def self_train(
     those that every round passed over are wrong too often.
     """
     per_photo = max(len(example.boxes) for example in examples)
-    known = [Part(example.photo, box) for example in examples for box in example.boxes]
+    known = [Instance(example.photo, box) for example in examples for box in example.boxes]
     found = dict(zip(pool, in_parallel(detector.detect, pool), strict=True))
     pool = [photo for photo in pool if (found[photo][:, 4] >= bars.probable).any()]
     taken = {photo: as_boxes([]) for photo in pool}
     while True:
         candidates = [
-            Part(photo, box)
+            Instance(photo, box)
             for photo in pool
             for box in _apart(found[photo], taken[photo])[: per_photo - len(taken[photo])]
             if box[4] >= _CANDIDATE * bars.threshold

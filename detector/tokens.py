@@ -117,7 +117,7 @@ class TokenDetector:
         return suppress(found, softness=1e-3)
 
 
-def _views(
+def views(
     examples: Sequence[Example], encoder: TokenEncoder, grid: int, mirror: bool
 ) -> list[tuple[Example, np.ndarray]]:
     """Each example with its tokens, and some of the labelled ones mirrored too."""
@@ -133,16 +133,16 @@ def _views(
     return plain + in_parallel(flipped, labelled[: max(MIN_VIEWS - len(labelled), 0) if mirror else 0])
 
 
-def _projection(views: Sequence[tuple[Example, np.ndarray]], rng: np.random.Generator) -> np.ndarray:
+def _projection(seen: Sequence[tuple[Example, np.ndarray]], rng: np.random.Generator) -> np.ndarray:
     """Principal components of a sample that is half from the parts and their rims, and half from anywhere."""
     near, anywhere = [], []
-    for example, tokens in views:
+    for example, tokens in seen:
         rows, columns, dims = tokens.shape
         token = np.array([example.photo.width / columns, example.photo.height / rows])
         points = (np.mgrid[:columns, :rows].T.reshape(-1, 2) + 0.5) * token
         grown = from_centres(centres(example.boxes), 1.2 * example.boxes[:, 2:] + token)
         inside = np.flatnonzero(centred_in(from_centres(points, token), grown))
-        count = 1 + 3000 // len(views)
+        count = 1 + 3000 // len(seen)
         near.append(tokens.reshape(-1, dims)[rng.choice(inside, count if len(inside) else 0)])
         anywhere.append(tokens.reshape(-1, dims)[rng.integers(rows * columns, size=count)])
     sample = np.vstack(near + anywhere, dtype=np.float32)
@@ -196,9 +196,9 @@ def train_tokens(
     """Ridge regression of the overlap on near misses and random boxes, then again with the false detections."""
     rng = np.random.default_rng(seed)
     grid = grid_for(shape)
-    views = _views(examples, encoder, grid, mirror)
-    projection = _projection(views, rng)
-    maps = [(example, _token_map(tokens, example.photo, projection)) for example, tokens in views]
+    seen = views(examples, encoder, grid, mirror)
+    projection = _projection(seen, rng)
+    maps = [(example, _token_map(tokens, example.photo, projection)) for example, tokens in seen]
     per_part = 1 + min(_NEAR_MISSES // sum(len(example.boxes) for example, _ in maps), 150)
     samples = []
     for example, tokens in maps:

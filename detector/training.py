@@ -9,11 +9,12 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from ..progress import Progress, silent
-from .boxes import intersections, sides
+from .boxes import half_overlaps, hits, nested
 from .cascade_training import train_cascade
+from .masks import GRID, train_masks
 from .model import Ensemble, PartDetector, fuse
 from .photo import Example, Photo, Shape, TokenEncoder, in_parallel
-from .scoring import Curve
+from .scoring import Curve, Rule
 from .selection import costs_for
 from .self_training import Bars, Round, self_train
 from .settings import TrainingOptions
@@ -22,6 +23,9 @@ from .tokens import grid_for, train_tokens
 _UNTESTED = Bars(0.35, 0.4, 0.45)  # for one labelled photo, which leaves none to hold out
 # Shares of a typical part's score. The cascade's clutter comes closer to that than the tokens' does.
 _PROBABLE, _CERTAIN_FOR_CASCADE = 0.65, 0.95
+_GOOD_ENOUGH = 0.9  # the windows' held-out AP, from which masks are not tried
+_FREE_SHAPE, _HEAD_START = 0.2, 0.15  # from this spread of the boxes' log aspect, masks get that much AP for free
+_NOISE = 0.03  # of held-out AP
 
 
 class Validation(msgspec.Struct, frozen=True):
@@ -34,10 +38,16 @@ class Validation(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Outcome:
-    """`unlabelled_parts` counts what looked like the part, but had no box, in the labelled and negative photos."""
+    """`unlabelled_parts` counts what looked like the part, but had no box, in the labelled and negative photos.
+
+    `labels_only` and `self_trained` are the validations before and after the rounds. `rounds_kept` is False if those
+    did not pass that test, and the detector is then the labels' own.
+    """
 
     detector: PartDetector
-    validation: Validation | None
+    labels_only: Validation | None
+    self_trained: Validation | None
+    rounds_kept: bool
     unlabelled_parts: int
 
 
@@ -48,6 +58,7 @@ class HeldOut:
     examples: Sequence[Example]
     wavelet: Sequence[np.ndarray]
     tokens: Sequence[np.ndarray]
+    rule: Rule
 
     def detections(self, weight: float) -> Sequence[np.ndarray]:
         if weight in (0, 1):
@@ -56,7 +67,7 @@ class HeldOut:
 
     def curve(self, weight: float) -> Curve:
         pairs = zip(self.detections(weight), self.examples, strict=True)
-        return Curve.of([(found, example.boxes, example.ignored) for found, example in pairs])
+        return Curve.of([(found, example.boxes, example.ignored) for found, example in pairs], self.rule)
 
     def bars(self, weight: float) -> Bars:
         curve = self.curve(weight)
@@ -65,6 +76,10 @@ class HeldOut:
         typical = float(np.median(curve.scores[curve.right]))
         threshold, certain = curve.best_threshold(), typical * (_CERTAIN_FOR_CASCADE if weight == 1 else _PROBABLE)
         return Bars(threshold, max(threshold, _PROBABLE * typical), max(certain, 0.2))
+
+    def validation(self, weight: float) -> Validation:
+        curve = self.curve(weight)
+        return Validation(curve.average_precision, *curve.at(self.bars(weight).threshold))
 
 
 @dataclass(frozen=True)
@@ -79,8 +94,10 @@ class Recipe:
         """Train the members that have a share of the score or, with `both`, all that the method has."""
         method, mirror, seed = self.options.method, self.options.mirror, self.options.seed
         wavelet = tokens = None
+        if method == "masks":
+            return Ensemble(None, train_masks(examples, self.encoder, mirror, seed), 0)
         if method != "tokens" and (both or weight > 0):
-            wavelet = train_cascade(examples, self.shape, mirror, seed)
+            wavelet = train_cascade(examples, self.shape, self.options.wavelet, mirror, seed)
         if method != "wavelet" and (both or weight < 1):
             tokens = train_tokens(examples, self.shape, self.encoder, mirror, seed)
         return Ensemble(wavelet, tokens, weight)
@@ -104,7 +121,8 @@ class Recipe:
 
         folds = in_parallel(fold, range(n_folds))
         found = [folds[index % n_folds][index // n_folds] for index in range(len(ordered))]
-        return HeldOut(ordered, [pair[0] for pair in found], [pair[1] for pair in found])
+        rule = half_overlaps if self.options.method == "masks" else hits
+        return HeldOut(ordered, [pair[0] for pair in found], [pair[1] for pair in found], rule)
 
     def weigh(self, held_out: HeldOut | None) -> float:
         """The cascade's share of the score follows its held-out AP against the tokens'. A small share becomes none."""
@@ -114,13 +132,33 @@ class Recipe:
         share = wavelet / (wavelet + 1.5 * tokens)
         return 0.0 if share < 0.12 else min(share, 0.8)
 
+    def encode(self, photos: Sequence[Photo], progress: Progress) -> None:
+        """Ahead of need, so that there is progress to show."""
+        grid = GRID if self.options.method == "masks" else grid_for(self.shape)
+        if self.options.method != "wavelet":
+            in_parallel(
+                lambda photo: len(photo.tokens(self.encoder, grid)),
+                photos,
+                lambda done: progress("Encoding", done, len(photos)),
+            )
+
+    def masks_if_better(self, windows: HeldOut) -> "tuple[Recipe, HeldOut]":
+        """Sliding windows suit a part that is framed alike in every photo, and masks one that is not."""
+        reached = replace(windows, rule=half_overlaps).curve(self.weigh(windows)).average_precision
+        if self.options.method != "combined" or reached >= _GOOD_ENOUGH:
+            return self, windows
+        recipe = replace(self, options=msgspec.structs.replace(self.options, method="masks"))
+        masks = recipe.hold_out(windows.examples) or windows
+        head_start = _HEAD_START if self.shape.aspect_spread >= _FREE_SHAPE else 0
+        return (recipe, masks) if masks.curve(0).average_precision + head_start > reached else (self, windows)
+
 
 def _ignore_unlabelled(held_out: HeldOut, weight: float) -> tuple[list[Example], int]:
     """A held-out detection that scores like a labelled part, away from all boxes, is most likely an unlabelled one."""
     certain, examples, count = held_out.bars(weight).certain, [], 0
     for example, found in zip(held_out.examples, held_out.detections(weight), strict=True):
         marked = np.vstack([example.boxes, example.ignored])
-        apart = (intersections(found, marked) < 0.25 * np.minimum.outer(sides(found), sides(marked)) ** 2).all(axis=1)
+        apart = (nested(found, marked) < 0.25).all(axis=1)
         suspects = found[apart & (found[:, 4] >= certain), :4]
         examples.append(replace(example, ignored=np.vstack([example.ignored, suspects])))
         count += len(suspects)
@@ -138,43 +176,64 @@ def train(
     progress: Progress = silent,
 ) -> Outcome:
     """`examples` are the labelled and the negative photos, and `pool` those that probably show the part somewhere."""
-    recipe = Recipe(Shape.of(examples), encoder, options)
+    asked = recipe = Recipe(Shape.of(examples), encoder, options)
     pool = pool if options.rounds else []
-    if options.method != "wavelet":
-        photos, grid = [*(example.photo for example in examples), *pool], grid_for(recipe.shape)
-        in_parallel(
-            lambda photo: len(photo.tokens(encoder, grid)), photos, lambda done: progress("Encoding", done, len(photos))
-        )
+    recipe.encode([example.photo for example in examples], progress)
     progress("Checking the labels", 0, 1)
-    held_out, suspects = recipe.hold_out(examples), 0
+    first = held_out = recipe.hold_out(examples)
+    suspects = 0
     if held_out:
+        recipe, held_out = recipe.masks_if_better(held_out)
         examples, suspects = _ignore_unlabelled(held_out, recipe.weigh(held_out))
         poisoned = suspects > sum(len(example.boxes) for example in examples) / 5
         held_out = recipe.hold_out(examples) if poisoned else replace(held_out, examples=examples)
     weight = recipe.weigh(held_out)
-    ensemble, guessed = recipe.fit(examples, weight, both=True), []
+    ensemble = recipe.fit(examples, weight, both=True)
+    before, after = held_out and held_out.validation(weight), None
     progress("Checking the labels", 1, 1)
 
-    costs, bars = costs_for(options.metric, recipe.shape, encoder), held_out.bars(weight) if held_out else _UNTESTED
-    rounds = self_train(ensemble, lambda known: recipe.fit(known, weight), examples, pool, costs, bars)
-    for number, finished in enumerate(islice(rounds, options.rounds), 1):
-        ensemble, guessed = finished.detector, finished.guessed
-        on_round(finished)
+    recipe.encode(pool, progress)
+    bars = held_out.bars(weight) if held_out else _UNTESTED
+    taught = _teach(recipe, ensemble, examples, pool, bars, on_round, progress)
+    kept = True
+    if taught:
+        after = taught[1] and taught[1].validation(taught[0].weight)
+        # Windows nearly always gain by self-training, and masks seldom, so the burden of proof differs.
+        needed = _NOISE if recipe.options.method == "masks" else -_NOISE
+        kept = not (before and after) or after.average_precision >= before.average_precision + needed
+        ensemble, held_out = taught if kept else (ensemble, held_out)
+    threshold, fast_threshold = (_threshold(held_out, share) for share in (ensemble.weight, 1))
+    if recipe is not asked:  # masks were chosen, and the fast mode still needs a cascade
+        ensemble, fast_threshold = replace(ensemble, wavelet=asked.fit(examples, 1).wavelet), _threshold(first, 1)
+    return Outcome(PartDetector(ensemble, threshold, fast_threshold, max_unit), before, after, kept, suspects)
+
+
+def _teach(
+    recipe: Recipe,
+    start: Ensemble,
+    examples: Sequence[Example],
+    pool: Sequence[Photo],
+    bars: Bars,
+    on_round: Callable[[Round[Ensemble]], None],
+    progress: Progress,
+) -> tuple[Ensemble, HeldOut | None] | None:
+    """The self-trained detector and its cross-validation, or None if no round added anything."""
+    options, last = recipe.options, None
+    metric = options.metric or ("confidence" if options.method == "masks" else "mse")
+    costs = costs_for(metric, recipe.shape, recipe.encoder)
+    rounds = self_train(start, lambda known: recipe.fit(known, start.weight), examples, pool, costs, bars)
+    for number, last in enumerate(islice(rounds, options.rounds), 1):
+        on_round(last)
         progress("Self-training", number, options.rounds)
-    if guessed:
-        progress("Choosing the threshold", 0, 1)
-        held_out = recipe.hold_out(examples, guessed)
-        if options.method == "combined" and ensemble.wavelet is None:
-            ensemble = replace(ensemble, wavelet=recipe.fit([*examples, *guessed], 1).wavelet)
-        ensemble = replace(ensemble, weight=recipe.weigh(held_out))
-        progress("Choosing the threshold", 1, 1)
-    return _finish(ensemble, held_out, max_unit, suspects)
+    if last is None:
+        return None
+    progress("Choosing the threshold", 0, 1)
+    ensemble, held_out = last.detector, recipe.hold_out(examples, last.guessed)
+    if options.method == "combined" and ensemble.wavelet is None:
+        ensemble = replace(ensemble, wavelet=recipe.fit([*examples, *last.guessed], 1).wavelet)
+    progress("Choosing the threshold", 1, 1)
+    return replace(ensemble, weight=recipe.weigh(held_out)), held_out
 
 
-def _finish(ensemble: Ensemble, held_out: HeldOut | None, max_unit: float, suspects: int) -> Outcome:
-    if held_out is None:
-        return Outcome(PartDetector(ensemble, _UNTESTED.threshold, _UNTESTED.threshold, max_unit), None, suspects)
-    threshold, fast_threshold = (held_out.bars(weight).threshold for weight in (ensemble.weight, 1))
-    curve = held_out.curve(ensemble.weight)
-    validation = Validation(curve.average_precision, *curve.at(threshold))
-    return Outcome(PartDetector(ensemble, threshold, fast_threshold, max_unit), validation, suspects)
+def _threshold(held_out: HeldOut | None, weight: float) -> float:
+    return (held_out.bars(weight) if held_out else _UNTESTED).threshold

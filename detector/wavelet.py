@@ -4,9 +4,15 @@ Everything is computed once for a whole image and shared by all windows. A *cell
 subband has one coefficient a cell: the second level is not decimated, so that a window can start at any cell.
 """
 
+from functools import cache
+
 import cv2
 import numpy as np
+import pywt
 from numba import njit
+
+from ..errors import InvalidInputError
+from .settings import DEFAULT_WAVELET
 
 CELL = 2
 BORDER = 7  # cells beyond a window whose pixels reach its features
@@ -15,6 +21,7 @@ H1, V1, A2, H2, V2, D2 = range(len(BANDS))
 GROUP_SIZE = 4
 BINS = 3**GROUP_SIZE
 
+_TAPS = 5  # the longest filter that the compiled transform takes
 _LIGHT_WINDOW = (7, 7)
 _NOISE = np.float32(2.0)  # in grey levels: flat regions stay flat after lighting correction
 _CUTS = np.array([0.18, 0.18, 0.5, 0.18, 0.18, 0.09], np.float32)  # a band's dead zone, as a share of local contrast
@@ -36,30 +43,44 @@ GROUPS = _groups()
 GROUP_REACH = 3  # cells to the right of and below a group's position
 
 
+@cache
+def filter_bank(wavelet: str) -> np.ndarray:
+    """PyWavelets' analysis filters as two rows, low and high pass: centred, with unit gain, and ready to correlate."""
+    if wavelet not in pywt.wavelist(kind="discrete"):
+        raise InvalidInputError(f"PyWavelets has no discrete wavelet {wavelet!r}. Name one such as haar or bior4.4.")
+    low, high = (np.trim_zeros(np.array(taps[::-1])) / np.sqrt(2) for taps in pywt.Wavelet(wavelet).filter_bank[:2])
+    bank = np.zeros((2, max(len(low) | 1, len(high) | 1, _TAPS)), np.float32)
+    for row, taps in zip(bank, (low, -high), strict=True):
+        row[(len(row) - len(taps) + 1) // 2 :][: len(taps)] = taps
+    return bank
+
+
 @njit(cache=True, nogil=True, fastmath=True)
-def _filter(taps: tuple[np.ndarray, ...], low: np.ndarray, high: np.ndarray) -> None:
-    """The 5/3 analysis filters, with unit gain, over five shifted lines. Plain contiguous lines let this vectorise."""
-    a, b, c, d, e = taps
+def _filter(lines: tuple[np.ndarray, ...], bank: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
+    """Both filters, over five shifted lines. Plain contiguous lines let this vectorise."""
+    (l0, l1, l2, l3, l4), (h0, h1, h2, h3, h4) = bank[0], bank[1]
+    first, second, third, fourth, fifth = lines
     for x in range(len(low)):
-        middle, near = np.float32(c[x]), np.float32(0.25) * (np.float32(b[x]) + np.float32(d[x]))
-        low[x] = np.float32(0.75) * middle + near - np.float32(0.125) * (np.float32(a[x]) + np.float32(e[x]))
-        high[x] = np.float32(0.5) * middle - near
+        a, b, c = np.float32(first[x]), np.float32(second[x]), np.float32(third[x])
+        d, e = np.float32(fourth[x]), np.float32(fifth[x])
+        low[x] = l0 * a + l1 * b + l2 * c + l3 * d + l4 * e
+        high[x] = h0 * a + h1 * b + h2 * c + h3 * d + h4 * e
 
 
 @njit(cache=True, nogil=True)
-def _split_rows(image: np.ndarray, step: int) -> np.ndarray:
+def _split_rows(image: np.ndarray, bank: np.ndarray, step: int) -> np.ndarray:
     """Low and high pass down the columns, at every `step`th row. The image's border repeats."""
     last = len(image) - 1
     out = np.empty((2, len(image) // step, image.shape[1]), np.float32)
     for row in range(out.shape[1]):
         y = row * step
         above, below = (image[max(y - 2, 0)], image[max(y - 1, 0)]), (image[min(y + 1, last)], image[min(y + 2, last)])
-        _filter((above[0], above[1], image[y], below[0], below[1]), out[0, row], out[1, row])
+        _filter((above[0], above[1], image[y], below[0], below[1]), bank, out[0, row], out[1, row])
     return out
 
 
 @njit(cache=True, nogil=True)
-def _split_columns(plane: np.ndarray, step: int, low: np.ndarray, high: np.ndarray) -> None:
+def _split_columns(plane: np.ndarray, bank: np.ndarray, step: int, low: np.ndarray, high: np.ndarray) -> None:
     """Low and high pass along the rows, which are filtered as one long line and so run into each other at the ends."""
     line, low, high = plane.ravel(), low.ravel(), high.ravel()
     if step == 1:
@@ -70,24 +91,36 @@ def _split_columns(plane: np.ndarray, step: int, low: np.ndarray, high: np.ndarr
             even[x], odd[x] = line[np.uint64(2 * x)], line[np.uint64(2 * x + 1)]
         taps = even, odd, even[1:], odd[1:], even[2:]
     edge = 2 // step
-    _filter(taps, low[edge:-edge], high[edge:-edge])
+    _filter(taps, bank, low[edge:-edge], high[edge:-edge])
     low[:edge], low[-edge:], high[:edge], high[-edge:] = low[edge], low[-edge - 1], 0, 0
 
 
 @njit(cache=True, nogil=True)
-def transform(grey: np.ndarray) -> np.ndarray:
-    """Two levels of the 5/3 transform (`bior2.2`) of a uint8 image of even width, as (BANDS, rows, columns) of cells.
-
-    The three cells at each end of a row are not exact.
-    """
+def _short_transform(grey: np.ndarray, bank: np.ndarray) -> np.ndarray:
     bands = np.empty((len(BANDS), grey.shape[0] // CELL, grey.shape[1] // CELL), np.float32)
-    first = _split_rows(grey, CELL)
-    _split_columns(first[0], CELL, bands[A2], bands[V1])
-    _split_columns(first[1], CELL, bands[H1], bands[D2])  # the finest diagonal is noise, and is overwritten
-    second = _split_rows(bands[A2], 1)
-    _split_columns(second[0], 1, bands[A2], bands[V2])
-    _split_columns(second[1], 1, bands[H2], bands[D2])
+    first = _split_rows(grey, bank, CELL)
+    _split_columns(first[0], bank, CELL, bands[A2], bands[V1])
+    _split_columns(first[1], bank, CELL, bands[H1], bands[D2])  # the finest diagonal is noise, and is overwritten
+    second = _split_rows(bands[A2], bank, 1)
+    _split_columns(second[0], bank, 1, bands[A2], bands[V2])
+    _split_columns(second[1], bank, 1, bands[H2], bands[D2])
     return bands
+
+
+def transform(grey: np.ndarray, bank: np.ndarray) -> np.ndarray:
+    """Two levels of the transform of a uint8 image of even width, as (BANDS, rows, columns) of cells.
+
+    The cells at each end of a row are not exact. Filters of over five taps take OpenCV's slower way.
+    """
+    if bank.shape[1] == _TAPS:
+        return _short_transform(grey, bank)
+
+    def level(image: np.ndarray) -> list[np.ndarray]:
+        pairs = ((across, down) for across in bank for down in bank)
+        return [cv2.sepFilter2D(image, cv2.CV_32F, *pair, borderType=cv2.BORDER_REPLICATE) for pair in pairs]
+
+    approximation, h1, v1, _ = (band[: len(grey) // CELL * CELL : CELL, ::CELL] for band in level(grey))
+    return np.stack([h1, v1, *level(approximation)])
 
 
 @njit(cache=True, nogil=True, fastmath=True)
@@ -118,13 +151,13 @@ def _quantise(bands: np.ndarray, contrast: np.ndarray, cuts: np.ndarray, groups:
             out[index] = 27 * a[index] + 9 * b[index] + 3 * c[index] + d[index]
 
 
-def encode(grey: np.ndarray) -> np.ndarray:
+def encode(grey: np.ndarray, wavelet: str = DEFAULT_WAVELET) -> np.ndarray:
     """Each group's code, 0 to BINS - 1, at each cell: (len(GROUPS), rows, columns).
 
     A coefficient is negative, near zero or positive, measured against the contrast around it. So a code is the same
     in sun and shade. The codes of the last GROUP_REACH rows and columns mean nothing.
     """
-    bands = transform(grey)
+    bands = transform(grey, filter_bank(wavelet))
     contrast = cv2.blur(_remove_brightness(bands, cv2.blur(bands[A2], _LIGHT_WINDOW)), _LIGHT_WINDOW)
     codes = np.empty((len(GROUPS), contrast.size), np.uint8)
     _quantise(bands, contrast, _CUTS, GROUPS, codes)

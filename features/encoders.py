@@ -13,7 +13,7 @@ from PIL import Image
 from ..errors import InvalidInputError
 from ..settings import load
 from .checkpoints import Checkpoint
-from .recipes import BASE, LARGE, SMALL, STOCK, Recipe
+from .recipes import BASE, BASE_PATCHES, LARGE, SMALL, STOCK, Recipe
 from .settings import EncoderSettings
 from .tokenizer import Tokenizer
 from .weights import Floats
@@ -144,6 +144,7 @@ class Encoders:
         opened = _once(lambda: backend or self._open_backend())
         self.small = SmallEncoder(opened)
         self.base = ImageTextEncoder(BASE, opened, self.settings)
+        self.base_patches = NeuralEncoder(BASE_PATCHES, opened)
         self.large = ImageTextEncoder(LARGE, opened, self.settings)
         self.stock = NeuralEncoder(STOCK, opened)
         self.text = self.base.text

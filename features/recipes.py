@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
 
@@ -112,6 +112,26 @@ BASE = Recipe(
     _FIRST_AND_POOL | {"9.down"}, has_regions=True,
 )  # fmt: skip
 """How the text model sees an image."""
+
+
+class _EachPatch(Recipe):
+    """Every patch is a region of its own."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.side // self.patch, self.side // self.patch, self.dimensions
+
+    @property
+    def masks(self) -> np.ndarray:
+        return np.eye((self.side // self.patch) ** 2, dtype=bool)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return f"{BASE.fingerprint}-patches"
+
+
+BASE_PATCHES = _EachPatch(*(getattr(BASE, field.name) for field in fields(BASE)))
+"""Where the text model sees a thing."""
 
 LARGE = Recipe(
     "siglip2-large", SIGLIP2_LARGE, weights.siglip_image, 1024, 16, 256, 256, Image.Resampling.BILINEAR,

@@ -44,7 +44,7 @@ class TorchBackend:
                 vectors = output.pooler_output
                 if masks is not None:
                     vectors = torch.stack([model.head(output.last_hidden_state[:, mask]) for mask in masks], dim=1)
-                return vectors[: len(pixels)].float().cpu().numpy()
+                return vectors[: len(pixels)].reshape(-1, *recipe.shape).float().cpu().numpy()
 
         return encode
 

@@ -1,4 +1,4 @@
-"""The use cases of part detectors: train, discover, detect and evaluate. `store.detectors` has their versions.
+"""The use cases of part detectors: train, discover, detect and evaluate. `names` says how they are named.
 
 Every method blocks, so call it in a thread from an event loop, and all may be called from several threads. A training
 is cancelled by raising from `progress` or `on_round`; nothing is stored then.
@@ -6,24 +6,29 @@ is cancelled by raising from `progress` or `on_round`; nothing is stored then.
 
 import threading
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import NoReturn
 
 import msgspec
+import numpy as np
 from cachetools import LRUCache
 
-from ...corpus.records import Version, content_id
+from ...corpus.records import Version
 from ...corpus.storage.layout import checked_name
-from ...corpus.store import Store
+from ...corpus.store import Store, training_turn
 from ...detector import training
-from ...detector.discovery import MIN_PHOTOS, Proposal, discover
+from ...detector.boxes import half_overlaps
+from ...detector.discovery import MIN_PHOTOS, discover
+from ...detector.export import write_labelled
 from ...detector.labels import read_labels
-from ...detector.model import THRESHOLD, Ensemble, PartDetector
+from ...detector.masks import MaskDetector
+from ...detector.model import THRESHOLD, Ensemble, PartDetector, labels_in
 from ...detector.montage import montage
 from ...detector.photo import Example, Photo, in_parallel
-from ...detector.scoring import Curve
-from ...detector.selection import Part
+from ...detector.scoring import FALSE, HIT, Curve, match
+from ...detector.selection import Instance
 from ...detector.self_training import Round
 from ...detector.settings import TrainingOptions
 from ...errors import InvalidInputError
@@ -31,89 +36,14 @@ from ...features.encoders import Encoders
 from ...progress import Progress, silent
 from ..learn import rank_stored
 from ..reranker import Reranker
-from . import inputs
-from .inputs import Labelled, Loader
+from . import describing, inputs, kept, names
+from .inputs import ImageFile, Labelled
+from .records import Box, Detection, Discovered, Evaluation, RoundReport, Summary, Surroundings, TrainingJob, Verdicts
 
 RELEVANT = 0.5  # the rerank score from which an image is taken to show the keyword
 DISCOVERY_IMAGES = 100
 DISCOVERY_SEEDS = 30  # photos whose discovered boxes stand in for labels
-_DISCOVERY_UNIT = 448
-_DEFAULTS = TrainingOptions()
-
-Box = tuple[float, float, float, float]
-"""x, y, width and height, in the pixels of the upright image."""
-
-
-class Detection(msgspec.Struct, frozen=True):
-    """`score` is between 0 and 1, and the detector's threshold is 0.5."""
-
-    bbox: Box
-    score: float
-
-
-class RoundReport(msgspec.Struct, frozen=True):
-    """`montage` is a PNG of the parts that the round added. Round 0 is the labels."""
-
-    number: int
-    added: int
-    total: int
-    montage: bytes
-
-
-class Summary(msgspec.Struct, frozen=True):
-    """Stored as each version's `summary`. `rounds` has the number of parts that each round added.
-
-    `cascade_share` is the wavelet cascade's share of the score; the patch tokens have the rest. `unlabelled_parts`
-    looked like the part but had no box, and were left out. `validation` is None with a single labelled image.
-    """
-
-    options: TrainingOptions
-    keyword: str | None
-    labels: int
-    labelled_images: int
-    unlabelled_images: int
-    negative_images: int
-    unlabelled_parts: int
-    rounds: list[int]
-    cascade_share: float
-    validation: training.Validation | None
-    seconds: float
-
-
-class Evaluation(msgspec.Struct, frozen=True):
-    """`auc` is the mean recall over 0 to 1 false detections an image. Precision and recall are at the threshold."""
-
-    ap: float
-    auc: float
-    precision: float
-    recall: float
-    images: int
-    parts: int
-
-
-@dataclass(frozen=True)
-class Discovered:
-    """A recurring part, numbered from 1. `share` of the images show it, and `montage` is a PNG of it."""
-
-    number: int
-    share: float
-    montage: bytes
-    keyword: str
-    proposal: Proposal
-    photos: list[Photo]
-
-
-@dataclass(frozen=True)
-class Job:
-    """What to call a detector, how to train it, and whom to tell."""
-
-    name: str
-    options: TrainingOptions = _DEFAULTS
-    on_round: Callable[[RoundReport], object] = lambda _: None
-    progress: Progress = silent
-
-    def __post_init__(self) -> None:
-        checked_name(self.name)
+_UNLABELLED_UNIT = 448  # the size of photos in which parts are looked for before any has a box
 
 
 class Detectors:
@@ -128,16 +58,16 @@ class Detectors:
 
     def load(self, name: str) -> PartDetector:
         """The current version, or NotFoundError. One that needs another encoder is refused."""
-        current = self._store.detectors.current(name)
+        current = names.find(self._store, name).version
         with self._lock:
-            if current and current.token in self._loaded:
+            if current.token in self._loaded:
                 return self._loaded[current.token]
-            version, data = self._store.detectors.load(name)
+            version, data = self._store.detectors.load(current.name)
             encoder = self._encoders.small
             try:
                 self._loaded[version.token] = PartDetector.from_bytes(data, encoder, encoder.fingerprint)
             except InvalidInputError as error:
-                raise InvalidInputError(f"Can't use {version.name!r}. {error}") from error
+                raise InvalidInputError(f"Can't use {name!r}. {error}") from error
             return self._loaded[version.token]
 
     def detect(
@@ -152,100 +82,158 @@ class Detectors:
 
     def evaluate(
         self, name: str, labels: Path, part: str | None = None, fast: bool = False, progress: Progress = silent
-    ) -> Evaluation:
-        detector, images = self.load(name), read_labels(labels, part, name)
+    ) -> tuple[Evaluation, list[Verdicts]]:
+        detector, images = self.load(name), read_labels(labels, part, names.find(self._store, name).part)
         found = in_parallel(
-            lambda image: detector.detect(image.path.read_bytes(), fast),
+            lambda image: (detector.detect(image.path.read_bytes(), fast), image.boxes, image.ignored),
             images,
             lambda done: progress("Detecting", done, len(images)),
         )
-        curve = Curve.of([(rows, image.boxes, image.ignored) for rows, image in zip(found, images, strict=True)])
-        return Evaluation(curve.average_precision, curve.auc, *curve.at(THRESHOLD), curve.n_images, curve.n_parts)
+        near, ap50 = Curve.of(found), Curve.of(found, half_overlaps).average_precision
+        scores = Evaluation(ap50, near.average_precision, near.auc, *near.at(THRESHOLD), near.n_images, near.n_parts)
+        return scores, [_verdicts(image.path, *rows) for image, rows in zip(images, found, strict=True)]
 
-    def train_from_boxes(self, job: Job, keyword: str, boxes: Mapping[str, Sequence[Box]]) -> Version:
-        """From boxes drawn on stored images, by image id and in the stored image's pixels. Stores a new version."""
-        labelled = [inputs.drawn_on(self._store, image_id, drawn) for image_id, drawn in boxes.items() if drawn]
-        return self._train(job, labelled, self._relevant(keyword, job.progress), keyword)
+    def drawn_boxes(self, keyword: str) -> dict[str, dict[str, list[Box]]]:
+        """The labels of a category's detectors on its stored images: by the part's name, then by image id."""
+        category, members = self._store.category(keyword), set(self._store.members(keyword))
+        return {
+            one.part: {
+                image.file.id: [(x, y, w, h) for x, y, w, h in image.boxes.tolist()]
+                for image in self._kept(one.version.name)
+                if image.file.id in members
+            }
+            for one in names.all_detectors(self._store)
+            if one.keyword == category.keyword
+        }
+
+    def export_labels(self, name: str, folder: Path) -> Path:
+        """Write a detector's labelled images, and return their COCO file."""
+        found = names.find(self._store, name)
+        images = [
+            (image.file.id, image.file.read(), image.in_file(image.boxes), image.in_file(image.ignored))
+            for image in self._kept(found.version.name) or _refuse_without_labels(name)
+        ]
+        return write_labelled(folder, found.part, images)
+
+    def train_from_boxes(self, job: TrainingJob, keyword: str, boxes: Mapping[str, Sequence[Box]]) -> Version:
+        """From boxes drawn on a category's images, by image id and in the stored image's pixels.
+
+        They replace the detector's labels on that category's images. Its labels on other images stay.
+        """
+        key, _ = names.place(self._store, job.name, keyword)
+        members = {*self._store.members(keyword), *boxes}
+        drawn = [inputs.drawn_on(self._store, image_id, rows) for image_id, rows in boxes.items() if rows]
+        others = [image for image in self._kept(key) if image.file.id not in members]
+        return self._train(job, [*drawn, *others], Surroundings(keyword))
 
     def train_from_file(
-        self,
-        job: Job,
-        labels: Path,
-        part: str | None = None,
-        keyword: str | None = None,
-        unlabelled: Path | None = None,
-        negatives: Path | None = None,
+        self, job: TrainingJob, labels: Path, part: str | None = None, around: Surroundings | None = None
     ) -> Version:
-        """Self-train on the keyword's relevant images, the folder's, and those that the labels list without a box."""
-        labelled = inputs.from_labels(read_labels(labels, part, job.name, inputs.MAX_LABELLED))
-        pool = self._relevant(keyword, job.progress) if keyword is not None else []
-        pool += inputs.from_folder(unlabelled) if unlabelled else []
-        pool += [image.load for image in labelled if not len(image.boxes)]
-        return self._train(job, labelled, pool, keyword, negatives)
+        """Images that the labels list without a box are self-trained on too."""
+        return self._train(job, _read(labels, part, job.name), around or Surroundings())
+
+    def train_from_words(self, job: TrainingJob, description: str, around: Surroundings) -> Version:
+        """The text model draws the first boxes, and they are kept as the detector's labels."""
+        files = self._unlabelled(around, job.progress, describing.FEWEST_IMAGES)
+        photos = inputs.decode_some(files, job.options.max_images, _UNLABELLED_UNIT)
+        seeds = describing.boxes_from_words(
+            list(photos), checked_name(description), around.keyword, self._encoders, job.progress
+        )
+        return self._from_seeds(job, seeds, photos, around, description)
+
+    def retrain(
+        self, job: TrainingJob, more: Path | None = None, part: str | None = None, around: Surroundings | None = None
+    ) -> Version:
+        """From the labels that the detector kept, and `more`, whose boxes replace those on the same image."""
+        found, around = names.find(self._store, job.name), around or Surroundings()
+        labelled = self._kept(found.version.name) or _refuse_without_labels(job.name)
+        labelled = kept.merged(labelled, _read(more, part, found.part) if more else [])
+        keyword = found.keyword if found.keyword and self._store.find(found.keyword) else None
+        description = None if more else found.version.summary.get("description")
+        return self._train(job, labelled, replace(around, keyword=keyword), description)
+
+    def options_of(self, name: str) -> TrainingOptions:
+        """Those that the current version was trained with."""
+        return msgspec.convert(names.find(self._store, name).version.summary["options"], TrainingOptions)
 
     def discover(self, keyword: str, progress: Progress = silent) -> list[Discovered]:
         """Parts that recur in the keyword's top images, best first. Nothing is stored until one is kept."""
-        photos = inputs.decode_some(self._relevant(keyword, progress), DISCOVERY_IMAGES, _DISCOVERY_UNIT)
+        photos = inputs.decode_some(self._relevant(keyword, progress), DISCOVERY_IMAGES, _UNLABELLED_UNIT)
         if len(photos) < MIN_PHOTOS:
             raise InvalidInputError(f"Only {len(photos)} stored images show {keyword!r}. Crawl or import more.")
         return [
             Discovered(number, proposal.share, _montage(proposal.examples), keyword, proposal, photos)
-            for number, proposal in enumerate(discover(photos, self._encoders.small, progress), 1)
+            for number, proposal in enumerate(discover(list(photos), self._encoders.small, progress), 1)
         ]
 
-    def keep(self, job: Job, part: Discovered) -> Version:
+    def keep(self, job: TrainingJob, part: Discovered) -> Version:
         """Self-train a detector for a discovered part, from its most typical instances."""
-        seeds = part.proposal.examples[:DISCOVERY_SEEDS]
-        used = {example.photo for example in seeds}
-        pool = [photo for photo in part.photos if photo not in used][: job.options.max_images]
-        negatives = self._default_negatives(job, part.keyword, _DISCOVERY_UNIT)
-        return self._fit(job, seeds, pool, negatives, _DISCOVERY_UNIT, part.keyword)
+        return self._from_seeds(job, part.proposal.examples[:DISCOVERY_SEEDS], part.photos, Surroundings(part.keyword))
 
-    def _relevant(self, keyword: str, progress: Progress) -> list[Loader]:
+    def _kept(self, key: str) -> list[Labelled]:
+        exists = self._store.detectors.current(key)
+        return kept.unpack(labels_in(self._store.detectors.load(key)[1])) if exists else []
+
+    def _relevant(self, keyword: str, progress: Progress, at_least: int = 0) -> list[ImageFile]:
         """The keyword's stored images that the reranker accepts, best first."""
         progress("Reranking", 0, 1)
         ranked = rank_stored(self._store, self._reranker or Reranker(self._store, self._encoders), keyword)
         progress("Reranking", 1, 1)
-        ids = [ranked.images[result.index].id for result in ranked.ranking.results if result.score >= RELEVANT]
+        ids = [
+            ranked.images[result.index].id
+            for rank, result in enumerate(ranked.ranking.results)
+            if result.score >= RELEVANT or rank < at_least
+        ]
         if ids and self._store.image_bytes(ids[:1]) == [None]:
             raise InvalidInputError(f"The store kept only the vectors of {keyword!r}. Store it again with its images.")
         return [inputs.from_store(self._store, image_id) for image_id in ids]
 
-    def _default_negatives(
-        self, job: Job, keyword: str | None, max_unit: float, skip: Collection[str] = ()
-    ) -> list[Example]:
-        stored = inputs.stored_negatives(self._store, keyword or job.name, max_unit, skip)
-        return stored + inputs.sample_negatives(max_unit)
+    def _unlabelled(self, around: Surroundings, progress: Progress, at_least: int = 0) -> list[ImageFile]:
+        stored = [] if around.keyword is None else self._relevant(around.keyword, progress, at_least)
+        return stored + (inputs.from_folder(around.unlabelled) if around.unlabelled else [])
 
     def _train(
-        self,
-        job: Job,
-        labelled: Sequence[Labelled],
-        pool: Sequence[Loader],
-        keyword: str | None,
-        negatives: Path | None = None,
+        self, job: TrainingJob, labelled: Sequence[Labelled], around: Surroundings, description: str | None = None
     ) -> Version:
+        files = self._unlabelled(around, job.progress) + [image.file for image in labelled if not len(image.boxes)]
+        labelled = [image for image in labelled if len(image.boxes)]
         examples, max_unit = inputs.decode_labelled(labelled)
-        known = {content_id(image.load()) for image in labelled if len(image.boxes)}
-        photos = inputs.decode_some(pool, job.options.max_images if job.options.rounds else 0, max_unit, known)
-        clutter = (
-            inputs.given_negatives(negatives, max_unit, known)
-            if negatives
-            else self._default_negatives(job, keyword, max_unit, known)
-        )
-        return self._fit(job, examples, photos, clutter, max_unit, keyword)
+        known = {image.file.id for image in labelled}
+        pool = inputs.decode_some(files, job.options.max_images if job.options.rounds else 0, max_unit, known)
+        return self._fit(job, labelled, examples, list(pool), max_unit, around, description)
+
+    def _from_seeds(
+        self,
+        job: TrainingJob,
+        seeds: Sequence[Example],
+        photos: Mapping[Photo, ImageFile],
+        around: Surroundings,
+        description: str | None = None,
+    ) -> Version:
+        """Boxes that nobody drew, on some of the photos, stand in for labels."""
+        labelled = {seed.photo: Labelled.of(seed, photos[seed.photo]) for seed in seeds}
+        pool = [photo for photo in photos if photo not in labelled][: job.options.max_images]
+        return self._fit(job, list(labelled.values()), seeds, pool, _UNLABELLED_UNIT, around, description)
 
     def _fit(
         self,
-        job: Job,
+        job: TrainingJob,
+        labelled: Sequence[Labelled],
         examples: Sequence[Example],
         pool: Sequence[Photo],
-        negatives: Sequence[Example],
         max_unit: float,
-        keyword: str | None,
+        around: Surroundings,
+        description: str | None,
     ) -> Version:
         start, encoder = time.perf_counter(), self._encoders.small
-        labels, added = sum(len(example.boxes) for example in examples), []
+        _, keyword = names.place(self._store, job.name, around.keyword)
+        known = {image.file.id for image in labelled}
+        negatives = (
+            inputs.given_negatives(around.negatives, max_unit, known)
+            if around.negatives
+            else inputs.stored_negatives(self._store, keyword or job.name, max_unit, known)
+        )
+        packed, labels, added = kept.pack(labelled), sum(len(example.boxes) for example in examples), []
 
         def report(finished: Round[Ensemble]) -> None:
             added.append(len(finished.added))
@@ -256,20 +244,41 @@ class Detectors:
         summary = Summary(
             options=job.options,
             keyword=keyword,
+            description=description,
             labels=labels,
             labelled_images=len(examples),
             unlabelled_images=len(pool),
             negative_images=len(negatives),
             unlabelled_parts=outcome.unlabelled_parts,
             rounds=added,
+            rounds_kept=outcome.rounds_kept,
             cascade_share=outcome.detector.ensemble.weight,
-            validation=outcome.validation,
+            masks=isinstance(outcome.detector.ensemble.tokens, MaskDetector),
+            validation=(outcome.rounds_kept and outcome.self_trained) or outcome.labels_only,
+            labels_only=outcome.labels_only,
+            self_trained=outcome.self_trained,
             seconds=time.perf_counter() - start,
         )
-        return self._store.detectors.put(
-            job.name, outcome.detector.to_bytes(encoder.fingerprint), msgspec.to_builtins(summary)
-        )
+        data = outcome.detector.to_bytes(encoder.fingerprint, packed)
+        with training_turn(self._store.path):  # another category may have taken the name meanwhile
+            key, _ = names.place(self._store, job.name, keyword)
+            version = self._store.detectors.put(key, data, msgspec.to_builtins(summary))
+            return names.shown(self._store, version)
+
+
+def _read(labels: Path, part: str | None, name: str) -> list[Labelled]:
+    return inputs.from_labels(read_labels(labels, part, name.rpartition("/")[2], inputs.MAX_LABELLED))
+
+
+def _refuse_without_labels(name: str) -> NoReturn:
+    raise InvalidInputError(f"{name!r} is from a release that kept no labels. Train it again with --labels.")
+
+
+def _verdicts(path: Path, detections: np.ndarray, truth: np.ndarray, ignored: np.ndarray) -> Verdicts:
+    shown = detections[detections[:, 4] >= THRESHOLD]
+    verdicts, missed = match(shown, truth, ignored, half_overlaps)
+    return Verdicts(path, shown[verdicts == HIT], shown[verdicts == FALSE], truth[missed])
 
 
 def _montage(examples: Sequence[Example]) -> bytes:
-    return montage([Part(example.photo, box) for example in examples for box in example.boxes])
+    return montage([Instance(example.photo, box) for example in examples for box in example.boxes])

@@ -1,10 +1,9 @@
-"""Where a detector's photos come from: label files, folders, the store and scikit-image's samples."""
+"""Where a detector's photos come from: label files, folders and the store."""
 
 import random
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from importlib.resources import files
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 
@@ -25,35 +24,52 @@ from ...features.decode import UnreadableImageError, inspect
 MAX_LABELLED = 2000
 GIVEN_NEGATIVES = 32
 STORED_NEGATIVES = 6
-# These come with scikit-image, and show no face, animal or vehicle.
-_SAMPLES = ("coffee.png", "rocket.jpg", "brick.png", "page.png", "coins.png", "grass.png")
 
-Loader = Callable[[], bytes]
+
+@dataclass(frozen=True)
+class ImageFile:
+    """An image that is yet to be read. `stored_as` is its id in the store, which differs for a copy that was shrunk."""
+
+    read: Callable[[], bytes]
+    stored_as: str = ""
+
+    @cached_property
+    def id(self) -> str:
+        return self.stored_as or content_id(self.read())
 
 
 @dataclass(frozen=True)
 class Labelled:
-    """An image that is yet to be decoded, with boxes in its own pixels."""
+    """Boxes are in the pixels of the image that they were drawn on. If `file` is a copy of it, `scale` is its size."""
 
-    load: Loader
+    file: ImageFile
     boxes: np.ndarray
     ignored: np.ndarray
     angles: np.ndarray | None = None
+    scale: float | None = None
+
+    @classmethod
+    def of(cls, example: Example, file: ImageFile) -> "Labelled":
+        return cls(file, example.boxes / example.photo.scale, example.ignored / example.photo.scale)
+
+    def in_file(self, boxes: np.ndarray) -> np.ndarray:
+        return boxes * (self.scale or 1)
 
     def example(self, max_unit: float) -> Example:
-        photo = Photo.decode(self.load(), max_unit)
-        return Example(photo, self.boxes * photo.scale, self.ignored * photo.scale, self.angles)
+        photo = Photo.decode(self.file.read(), max_unit)
+        boxes, ignored = (self.in_file(rows) * photo.scale for rows in (self.boxes, self.ignored))
+        return Example(photo, boxes, ignored, self.angles)
 
 
-def from_file(path: Path) -> Loader:
-    return partial(read_file, str(path))
+def from_file(path: Path) -> ImageFile:
+    return ImageFile(partial(read_file, str(path)))
 
 
-def from_store(store: Store, image_id: str) -> Loader:
-    return lambda: store.image_bytes([image_id])[0] or b""
+def from_store(store: Store, image_id: str) -> ImageFile:
+    return ImageFile(lambda: store.image_bytes([image_id])[0] or b"", image_id.lower())
 
 
-def from_folder(folder: Path) -> list[Loader]:
+def from_folder(folder: Path) -> list[ImageFile]:
     if not folder.is_dir():
         raise NotFoundError(f"There is no folder {folder}. Name a folder of images.")
     if not (paths := image_files(folder)):
@@ -72,7 +88,7 @@ def drawn_on(store: Store, image_id: str, boxes: Sequence[Sequence[float]]) -> L
         raise NotFoundError(f"The store has no image {image_id[:64]!r}, or only its vector. Draw on another.")
     _, width, height = inspect(data)
     check_boxes(as_boxes(boxes), width, height, f"the image {image_id}")
-    return Labelled(lambda: data, as_boxes(boxes), as_boxes([]))
+    return Labelled(ImageFile(lambda: data, image_id.lower()), as_boxes(boxes), as_boxes([]))
 
 
 def decode_labelled(labelled: Sequence[Labelled]) -> tuple[list[Example], float]:
@@ -80,39 +96,40 @@ def decode_labelled(labelled: Sequence[Labelled]) -> tuple[list[Example], float]
     labelled = [image for image in labelled if len(image.boxes)]
     if not 0 < len(labelled) <= MAX_LABELLED:
         raise InvalidInputError(f"{len(labelled):,} images have boxes. Draw boxes on 1 to {MAX_LABELLED:,} images.")
-    shares = [sides(image.boxes) / np.sqrt(np.prod(inspect(image.load())[1:])) for image in labelled]
+    shares = [
+        sides(image.in_file(image.boxes)) / np.sqrt(np.prod(inspect(image.file.read())[1:])) for image in labelled
+    ]
     max_unit = working_unit(float(np.percentile(np.concatenate(shares), 5)))
     return in_parallel(lambda image: image.example(max_unit), labelled), max_unit
 
 
-def decode_some(loaders: Sequence[Loader], limit: int, max_unit: float, skip: Collection[str] = ()) -> list[Photo]:
+def decode_some(
+    files: Sequence[ImageFile], limit: int, max_unit: float, skip: Collection[str] = ()
+) -> dict[Photo, ImageFile]:
     """The first `limit` distinct images that can be read, and whose ids are not in `skip`."""
 
-    def photos() -> Iterator[Photo]:
+    def photos() -> Iterator[tuple[Photo, ImageFile]]:
         seen = set(skip)
-        for load in loaders:
+        for file in files:
             try:
-                data = load()
-                if (image_id := content_id(data)) not in seen:
-                    seen.add(image_id)
-                    yield Photo.decode(data, max_unit)
+                data = file.read()
+                ids = {content_id(data), file.stored_as} - {""}
+                if seen.isdisjoint(ids):
+                    seen |= ids
+                    yield Photo.decode(data, max_unit), file
             except (UnreadableImageError, DownloadError):
                 continue
 
-    return list(islice(photos(), limit))
+    return dict(islice(photos(), limit))
 
 
 def given_negatives(folder: Path, max_unit: float, skip: Collection[str]) -> list[Example]:
-    loaders = from_folder(folder)
-    random.Random(0).shuffle(loaders)
-    photos = decode_some(loaders, GIVEN_NEGATIVES, max_unit, skip)
+    files = from_folder(folder)
+    random.Random(0).shuffle(files)
+    photos = decode_some(files, GIVEN_NEGATIVES, max_unit, skip)
     if not photos:
         raise InvalidInputError(f"The images in {folder} can't be read or have boxes. Name images without the part.")
     return [Example(photo) for photo in photos]
-
-
-def sample_negatives(max_unit: float) -> list[Example]:
-    return [Example(Photo.decode((files("skimage.data") / name).read_bytes(), max_unit)) for name in _SAMPLES]
 
 
 def stored_negatives(store: Store, keyword: str, max_unit: float, skip: Collection[str]) -> list[Example]:

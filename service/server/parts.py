@@ -11,12 +11,14 @@ from ...corpus.records import Version
 from ...corpus.store import Store
 from ...errors import NotFoundError
 from ...features.decode import UnreadableImageError
+from ..parts import names as naming
 from ..records import CancelledCallError, Failed, ImageInput, Stored
 from ..reranker import Reranker
 from .jobs import Report
 
 if TYPE_CHECKING:
-    from ..parts.detectors import Detectors, RoundReport
+    from ..parts.detectors import Detectors
+    from ..parts.records import RoundReport
 
 Box = tuple[float, float, float, float]
 
@@ -35,24 +37,18 @@ class Found(msgspec.Struct, frozen=True):
 
 
 class PartFinder:
-    """`find` and `train` block."""
+    """`find`, `train` and `drawn_boxes` block."""
 
     def __init__(self, reranker: Reranker) -> None:
         self._reranker = reranker
         self._cores = threading.Semaphore(reranker.encoders.settings.cores)  # bounds the decoded images of all calls
 
     def names(self) -> list[str]:
-        return [found.name for found in self._store.detectors.all_current()] if self._reranker.store else []
+        return [found.name for found in naming.all_detectors(self._store)] if self._reranker.store else []
 
-    def check(self, names: Sequence[str]) -> list[str]:
-        """Each detector's own name, once."""
-        known: dict[str, None] = {}
-        for name in dict.fromkeys(names):
-            current = self._store.detectors.current(name)
-            if current is None:
-                raise NotFoundError(f"There is no detector named {name!r}. `bagrank detector train` makes one.")
-            known[current.name] = None
-        return list(known)
+    def check(self, names: Sequence[str], keyword: str | None = None) -> list[str]:
+        """Each detector's own name, once. A name that several categories use means that of `keyword`."""
+        return list(dict.fromkeys(naming.find(self._store, name, keyword).name for name in dict.fromkeys(names)))
 
     def find(
         self, names: Sequence[str], images: Sequence[ImageInput], weak: bool, cancel: threading.Event
@@ -77,13 +73,17 @@ class PartFinder:
         return in_parallel(find_in, images)
 
     def train(self, name: str, keyword: str, boxes: Mapping[str, Sequence[Box]], report: Report) -> Version:
-        from ..parts.detectors import Job
+        from ..parts.records import TrainingJob
 
         def on_round(finished: "RoundReport") -> None:
             stage = f"Round {finished.number}" if finished.number else "Your boxes"
             report(stage, finished.added, finished.total, finished.montage)
 
-        return self._detectors.train_from_boxes(Job(name, on_round=on_round, progress=report), keyword, boxes)
+        return self._detectors.train_from_boxes(TrainingJob(name, on_round=on_round, progress=report), keyword, boxes)
+
+    def drawn_boxes(self, keyword: str) -> dict[str, dict[str, list[Box]]]:
+        """The labels of a category's detectors: by the part's name, then by image id."""
+        return self._detectors.drawn_boxes(keyword)
 
     @property
     def _store(self) -> Store:

@@ -6,7 +6,7 @@ from sklearn.metrics import average_precision_score
 
 from bagrank.detector.boxes import as_boxes, hits, overlaps, suppress
 from bagrank.detector.model import fuse
-from bagrank.detector.scoring import FALSE, HIT, IGNORED, Curve, judge
+from bagrank.detector.scoring import FALSE, HIT, IGNORED, Curve, match
 
 TRUTH = as_boxes([0, 0, 30, 20])
 place, length = st.floats(0, 100), st.floats(1, 60)
@@ -29,7 +29,7 @@ def test_a_hit_is_near_and_about_as_wide(box, is_hit):
 
 def test_a_second_hit_is_false_and_an_ignored_region_counts_for_nothing():
     found = np.array([[1, 0, 30, 20, 0.5], [0, 0, 30, 20, 0.9], [110, 110, 30, 20, 0.8], [300, 0, 30, 20, 0.7]])
-    assert judge(found, TRUTH, as_boxes([100, 100, 80, 80])).tolist() == [FALSE, HIT, IGNORED, FALSE]
+    assert match(found, TRUTH, as_boxes([100, 100, 80, 80]))[0].tolist() == [FALSE, HIT, IGNORED, FALSE]
 
 
 def test_figures_of_a_small_curve():

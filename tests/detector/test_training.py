@@ -9,7 +9,7 @@ from bagrank.detector.cascade_training import variations
 from bagrank.detector.discovery import discover
 from bagrank.detector.model import THRESHOLD, PartDetector
 from bagrank.detector.photo import Example, Photo, Shape
-from bagrank.detector.selection import Part, confidence_costs, costs_for
+from bagrank.detector.selection import Instance, confidence_costs, costs_for
 from bagrank.detector.self_training import Bars, self_train
 from bagrank.detector.settings import TrainingOptions
 from bagrank.detector.training import train
@@ -108,9 +108,9 @@ def test_a_tilted_part_is_turned_upright():
 
 @pytest.mark.parametrize("metric", ["mse", "encoder"])
 def test_distance_metrics_prefer_a_part_to_confident_clutter(encoder, metric):
-    known = [Part(example.photo, example.boxes[0]) for example in LABELLED]
+    known = [Instance(example.photo, example.boxes[0]) for example in LABELLED]
     box = TEST[0].boxes[0]
-    candidates = [Part(TEST[0].photo, np.append(box, 0.5)), Part(NEGATIVES[0].photo, np.append(box, 0.9))]
+    candidates = [Instance(TEST[0].photo, np.append(box, 0.5)), Instance(NEGATIVES[0].photo, np.append(box, 0.9))]
     assert costs_for(metric, Shape.of(LABELLED), encoder)(candidates, known).argmin() == 0
     assert confidence_costs(candidates, known).argmin() == 1
 

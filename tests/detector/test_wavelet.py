@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 import pywt
@@ -5,12 +7,13 @@ from scipy import ndimage
 
 from bagrank.detector import boosting, wavelet
 from bagrank.detector.cascade import all_windows, sift
+from bagrank.errors import InvalidInputError
 from tests.detector.scenes import scene
 
 
 def test_the_transform_is_pywavelets_bior22():
     grey = np.random.default_rng(0).integers(0, 256, (48, 64), np.uint8)
-    bands = wavelet.transform(grey)
+    bands = wavelet.transform(grey, wavelet.filter_bank("bior2.2"))
 
     def level(image):
         """Undecimated, with unit gain. PyWavelets centres its high pass on the next pixel, and negates it."""
@@ -21,6 +24,22 @@ def test_the_transform_is_pywavelets_bior22():
     expected = np.array([h1, v1, *level(a1)])
     assert np.abs(expected).mean(axis=(1, 2)).min() > 1
     np.testing.assert_allclose(bands[:, 3:-3, 3:-3], expected[:, 3:-3, 3:-3], atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["haar", "db2", "rbio2.2", "bior4.4", "sym4"])
+def test_any_wavelet_gives_pywavelets_coefficients(name):
+    grey = np.random.default_rng(0).integers(0, 256, (48, 64), np.uint8)
+    bands = wavelet.transform(grey, wavelet.filter_bank(name))
+    ((_, (horizontal, vertical, _)),) = pywt.swt2(grey.astype(float), name, 1)
+    for ours, theirs in ((bands[wavelet.H1], horizontal), (bands[wavelet.V1], vertical)):
+        shifted = (np.roll(theirs, shift, (0, 1))[::2, ::2] for shift in product(range(-2, 3), repeat=2))
+        assert min(np.abs(ours + band / 2)[4:-4, 4:-4].max() for band in shifted) < 1e-3
+    assert wavelet.encode(grey[:47], name).shape[1:] == (23, 32)
+
+
+def test_an_unknown_wavelet_is_refused():
+    with pytest.raises(InvalidInputError, match="haar"):
+        wavelet.filter_bank("morl")
 
 
 def test_codes_survive_a_change_of_light_but_not_of_picture():

@@ -1,4 +1,8 @@
 import io
+import json
+import lzma
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,15 +12,20 @@ from skimage import data as samples
 from bagrank.corpus.images import prepare
 from bagrank.corpus.records import Bag, Provenance
 from bagrank.corpus.store import Store
-from bagrank.detector.boxes import as_boxes, hits
+from bagrank.detector.boxes import as_boxes, hits, overlaps
+from bagrank.detector.model import labels_in
 from bagrank.detector.settings import TrainingOptions
 from bagrank.errors import InvalidInputError, NotFoundError
 from bagrank.features.decode import UnreadableImageError
 from bagrank.features.encoders import Encoders
-from bagrank.service.parts.detectors import Detectors, Job
-from tests.detector.scenes import scenes, write_coco
+from bagrank.service.parts import names
+from bagrank.service.parts.detectors import Detectors
+from bagrank.service.parts.records import Surroundings, TrainingJob
+from tests.detector.scenes import png as scene_png
+from tests.detector.scenes import scene, scenes, write_coco
 
 QUICK = TrainingOptions(method="wavelet", rounds=1)
+LABELS_ONLY = TrainingOptions(method="tokens", rounds=0)
 NOSE = np.array([228, 222, 72, 56])  # in scikit-image's photo of a cat
 
 
@@ -57,7 +66,7 @@ def boxes(store):
 
 def test_drawn_boxes_and_the_relevant_images_give_a_versioned_detector(store, encoders, boxes):
     detectors, rounds = Detectors(store, encoders), []
-    version = detectors.train_from_boxes(Job("Nose", QUICK, rounds.append), "cat", boxes)
+    version = detectors.train_from_boxes(TrainingJob("Nose", QUICK, rounds.append), "cat", boxes)
     assert (version.version, version.summary["labels"], version.summary["unlabelled_images"]) == (1, 2, 6)
     assert [(report.number, report.total) for report in rounds] == [(0, 2), (1, 2 + version.summary["rounds"][0])]
     assert Image.open(io.BytesIO(rounds[1].montage)).format == "PNG"
@@ -70,7 +79,7 @@ def test_drawn_boxes_and_the_relevant_images_give_a_versioned_detector(store, en
         detectors.detect("nose", b"<html>")
 
     first = detectors.load("nose")
-    detectors.train_from_boxes(Job("nose", TrainingOptions(method="wavelet", rounds=0)), "cat", boxes)
+    detectors.train_from_boxes(TrainingJob("nose", TrainingOptions(method="wavelet", rounds=0)), "cat", boxes)
     assert [stored.version for stored in store.detectors.all_current()] == [2]
     assert detectors.load("nose") is not first
     store.detectors.rollback("nose")
@@ -80,7 +89,7 @@ def test_drawn_boxes_and_the_relevant_images_give_a_versioned_detector(store, en
 def test_a_discovered_part_can_be_kept(store, encoders, boxes):
     detectors = Detectors(store, encoders)
     part = detectors.discover("cat")[0]
-    detectors.keep(Job("part", QUICK), part)
+    detectors.keep(TrainingJob("part", QUICK), part)
     seed = part.proposal.examples[0]
     best = detectors.detect("part", png(seed.photo.pixels))[0]
     assert hits(as_boxes(best.bbox), seed.boxes).any()
@@ -89,21 +98,25 @@ def test_a_discovered_part_can_be_kept(store, encoders, boxes):
 def test_a_detector_of_another_encoder_is_refused_by_name_unless_it_needs_none(store, encoders, tmp_path):
     labels, detectors = write_coco(tmp_path / "set", scenes(0, 1)), Detectors(store, encoders)
     for method in ("tokens", "wavelet"):
-        detectors.train_from_file(Job(method, TrainingOptions(method, rounds=0)), labels)
-        store.detectors.put(method, detectors.load(method).to_bytes("another encoder"), {})
+        detectors.train_from_file(TrainingJob(method, TrainingOptions(method, rounds=0)), labels)
+        version, data = store.detectors.load(method)
+        store.detectors.put(method, detectors.load(method).to_bytes("another", labels_in(data)), version.summary)
     image = (labels.parent / "0.png").read_bytes()
     assert detectors.detect("wavelet", image)
     with pytest.raises(InvalidInputError, match=r"'tokens'.*Train it again"):
         detectors.detect("tokens", image)
+    shutil.rmtree(labels.parent)
+    detectors.retrain(TrainingJob("tokens", detectors.options_of("tokens")))
+    assert hits(as_boxes(detectors.detect("tokens", image)[0].bbox), scene(0).boxes).all()
 
 
 def test_folders_that_hold_nothing_to_use_are_refused(store, encoders, tmp_path):
     labels, detectors = write_coco(tmp_path / "set", scenes(0, 2)), Detectors(store, encoders)
     (tmp_path / "empty").mkdir()
     with pytest.raises(InvalidInputError, match="holds no images"):
-        detectors.train_from_file(Job("eye", QUICK), labels, unlabelled=tmp_path / "empty")
+        detectors.train_from_file(TrainingJob("eye", QUICK), labels, around=Surroundings(unlabelled=tmp_path / "empty"))
     with pytest.raises(InvalidInputError, match="have boxes"):
-        detectors.train_from_file(Job("eye", QUICK), labels, negatives=labels.parent)
+        detectors.train_from_file(TrainingJob("eye", QUICK), labels, around=Surroundings(negatives=labels.parent))
 
 
 def test_a_refused_or_cancelled_training_stores_nothing(store, encoders, boxes):
@@ -117,10 +130,93 @@ def test_a_refused_or_cancelled_training_stores_nothing(store, encoders, boxes):
         ({"00": [(0, 0, 9, 9)]}, NotFoundError),
     ):
         with pytest.raises(error):
-            detectors.train_from_boxes(Job("nose", QUICK), "cat", drawn)
+            detectors.train_from_boxes(TrainingJob("nose", QUICK), "cat", drawn)
     with pytest.raises(NotFoundError, match="dog"):
-        detectors.train_from_boxes(Job("nose", QUICK), "dog", boxes)
+        detectors.train_from_boxes(TrainingJob("nose", QUICK), "dog", boxes)
     with pytest.raises(KeyboardInterrupt):
-        detectors.train_from_boxes(Job("nose", QUICK, on_round=cancel), "cat", boxes)
+        detectors.train_from_boxes(TrainingJob("nose", QUICK, on_round=cancel), "cat", boxes)
     with pytest.raises(NotFoundError, match="nose"):
         detectors.detect("nose", cat(0)[0])
+
+
+def category(store, keyword, files):
+    images = [prepare(data, Provenance()) for data in files]
+    store.add_images(keyword, images)
+    store.add_bag(keyword, Bag("folder", "en", keyword, tuple(image.record.id for image in images)))
+    return [image.record.id for image in images]
+
+
+def test_two_categories_keep_their_own_detectors_of_one_name(store, encoders):
+    detectors, drawn = Detectors(store, encoders), {}
+    for seed, keyword in enumerate(("Car", "bike")):
+        (image,) = category(store, keyword, [scene_png(scene(seed))])
+        drawn[keyword] = {image: [tuple(scene(seed).boxes[0])]}
+        version = detectors.train_from_boxes(TrainingJob("wheel", LABELS_ONLY), keyword.upper(), drawn[keyword])
+        assert (version.name, version.version) == (["wheel", "bike/wheel"][seed], 1)
+    assert [one.name for one in names.all_detectors(store)] == ["bike/wheel", "Car/wheel"]
+    assert detectors.load("car/Wheel") is not detectors.load("bike/wheel")
+    assert names.find(store, "wheel", "bike").name == "bike/wheel"
+    with pytest.raises(InvalidInputError, match="'bike/wheel', 'Car/wheel'"):
+        detectors.load("wheel")
+    assert [detectors.drawn_boxes(keyword) for keyword in drawn] == [{"wheel": boxes} for boxes in drawn.values()]
+    assert detectors.retrain(TrainingJob("car/wheel", LABELS_ONLY)).version == 2
+    store.detectors.delete(names.find(store, "car/wheel").version.name)
+    assert (names.find(store, "wheel").name, names.find(store, "wheel").keyword) == ("wheel", "bike")
+
+
+def test_labels_can_be_added_to_and_corrected_on_the_copy_of_a_large_image(store, encoders, tmp_path):
+    detectors, job = Detectors(store, encoders), TrainingJob("eye", LABELS_ONLY)
+    labels = write_coco(tmp_path / "first", scenes(0, 1))
+    (tmp_path / "first" / "0.png").write_bytes(scene_png(scene(0), enlarge=10))
+    coco = json.loads(labels.read_text())
+    coco["annotations"][0]["bbox"] = (scene(0).boxes[0] * 10).tolist()
+    labels.write_text(json.dumps(coco))
+    detectors.train_from_file(job, labels)
+    assert len(store.detectors.load("eye")[1]) < (tmp_path / "first" / "0.png").stat().st_size
+
+    exported = detectors.export_labels("eye", tmp_path / "out")
+    coco = json.loads(exported.read_text())
+    enlarged = coco["images"][0]["width"] / scene(0).photo.width
+    assert enlarged < 8
+    assert coco["annotations"][0]["bbox"] == pytest.approx(scene(0).boxes[0] * enlarged, abs=1)
+    coco["annotations"][0]["bbox"][2] += 20
+    exported.write_text(json.dumps(coco))
+    assert detectors.retrain(job, exported).summary["labels"] == 1
+    assert detectors.retrain(job, write_coco(tmp_path / "more", scenes(1, 1))).summary["labels"] == 2
+    again = json.loads(detectors.export_labels("eye", tmp_path / "again").read_text())
+    assert again["annotations"][0]["bbox"] == pytest.approx(coco["annotations"][0]["bbox"])
+    with pytest.raises(InvalidInputError, match="not empty"):
+        detectors.export_labels("eye", tmp_path / "out")
+
+
+def test_a_detector_of_the_first_release_finds_what_it_found(tmp_path, encoders):
+    packed = Path(__file__).with_name("first_detectors.mdb.xz")
+    (tmp_path / "data.mdb").write_bytes(lzma.decompress(packed.read_bytes()))
+    store = Store.open(tmp_path)
+    detectors = Detectors(store, encoders)
+    for fast, box, score in ((False, (102.49, 33.1, 36.52, 24.33), 0.91), (True, (103.05, 33.32, 34.84, 23.2), 0.89)):
+        (found,) = detectors.detect("eye", scene_png(scene(99)), fast=fast)
+        assert (found.bbox, found.score) == (pytest.approx(box, abs=0.5), pytest.approx(score, abs=0.03))
+    assert detectors.load("face/eye") is detectors.load("eye")
+    assert detectors.drawn_boxes("face") == {"eye": {}}
+    assert names.place(store, "eye", "cat") == ("cat/eye", "cat")
+    with pytest.raises(InvalidInputError, match="kept no labels"):
+        detectors.retrain(TrainingJob("eye", detectors.options_of("eye")))
+
+
+def test_words_draw_the_first_boxes_unless_the_thing_is_absent(store, encoders, tmp_path):
+    def cup_on_grass(seed):
+        x, y = np.random.default_rng(seed).integers(0, 150, 2).tolist()
+        ground = Image.fromarray(samples.grass()).convert("RGB").resize((300, 300))
+        ground.paste(Image.fromarray(samples.coffee()[10:395, 70:485]).resize((140, 130)), (x, y))
+        return png(np.asarray(ground)), as_boxes([x, y, 140, 130])
+
+    for seed in range(4):
+        (tmp_path / f"{seed}.png").write_bytes(cup_on_grass(seed)[0])
+    detectors, around = Detectors(store, encoders), Surroundings(unlabelled=tmp_path)
+    job = TrainingJob("cup", TrainingOptions("masks", rounds=0, mirror=False))
+    assert detectors.train_from_words(job, "a cup of coffee", around).summary["description"] == "a cup of coffee"
+    data, box = cup_on_grass(9)
+    assert overlaps(as_boxes(detectors.detect("cup", data, weak=True)[0].bbox), box) > 0.3
+    with pytest.raises(InvalidInputError, match="sees 'a giraffe' in only 0 of 4"):
+        detectors.train_from_words(job, "a giraffe", around)

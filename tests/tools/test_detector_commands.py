@@ -1,13 +1,18 @@
+import shlex
 from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
 from bagrank.detector.boxes import as_boxes, hits
 from bagrank.detector.labels import read_labels
 from bagrank.errors import InvalidInputError
+from bagrank.service.parts.records import Evaluation, Verdicts
 from bagrank.tools.cli.detector import kept_parts
-from tests.detector.scenes import scenes, write_coco
+from bagrank.tools.cli.detector_page import write_mistakes
+from tests.detector.scenes import png, scene, scenes, write_coco
 
 
 def test_train_detect_export_evaluate_and_delete(bagrank, tmp_path):
@@ -30,10 +35,39 @@ def test_train_detect_export_evaluate_and_delete(bagrank, tmp_path):
             assert image.boxes == pytest.approx(as_boxes(row["bbox"]), abs=0.02)
 
     scores = bagrank("detector", "evaluate", "eye", "--labels", test_labels, "--json").json
-    assert (scores["ap"], scores["parts"]) == (1, 4)
+    assert (scores["ap"], scores["ap50"], scores["parts"]) == (1, 1, 4)
     assert "1 (current)" in bagrank("detector", "list").stdout
     bagrank("detector", "delete", "eye")
     assert "no detector named 'eye'" in bagrank("detector", "rollback", "eye", check=False).stderr
+
+
+def test_the_page_of_mistakes_shows_each_box_and_keeps_names_as_text(tmp_path):
+    (tmp_path / "<b>.png").write_bytes(png(scene(0)))
+    found, none = np.array([[42, 63, 84, 21, 0.75]]), np.empty((0, 5))
+    images = [Verdicts(tmp_path / "<b>.png", none, found, as_boxes([0, 0, 21, 63]))]
+    write_mistakes(tmp_path / "page.html", "<i>", Evaluation(0, 0, 0, 0, 0, 1, 1), images)
+    page = (tmp_path / "page.html").read_text()
+    assert 'false" style="left: 25.00%; top: 50.00%; width: 50.00%; height: 16.67%"><span>0.75' in page
+    assert 'missed" style="left: 0.00%; top: 0.00%; width: 12.50%; height: 50.00%"' in page
+    assert "<b>" not in page and "<i>" not in page
+
+
+def test_the_walk_through_runs(bagrank, tmp_path):
+    write_coco(tmp_path / "drawn", scenes(0, 2))
+    write_coco(tmp_path / "photos", scenes(200, 2))
+    write_coco(tmp_path / "held-out", scenes(100, 2))
+    write_coco(tmp_path / "more", scenes(300, 1))
+    page = (Path(__file__).parents[2] / "docs" / "detector.md").read_text()
+    commands = [shlex.split(line, comments=True) for line in page.split("```")[1].strip().splitlines()]
+    outputs = [bagrank(*command[1:], cwd=tmp_path).stdout for command in commands]
+    assert "version 2 of 'eye', from 3 labels" in outputs[-1]
+    assert "2 right" in (tmp_path / "mistakes.html").read_text()
+    assert [len(image.boxes) for image in read_labels(tmp_path / "found.json")] == [1, 1]
+
+
+def test_a_mistyped_store_is_not_made(bagrank, tmp_path):
+    assert "no store" in bagrank("detector", "list", "--store", tmp_path / "typo", check=False).stderr
+    assert not (tmp_path / "typo").exists()
 
 
 def test_a_detector_that_finds_nothing_in_held_out_labels_is_called_poor(bagrank, tmp_path):

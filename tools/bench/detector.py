@@ -1,6 +1,6 @@
 """Part detectors beside dlib's HOG trainer, on the same labels: accuracy on the test sets, and CPU time.
 
-python -m bagrank.tools.bench.detector --data DATA --dlib PYTHON_WITH_DLIB [--only ROW]...
+python -m bagrank.tools.bench.detector --data DATA [--dlib PYTHON_WITH_DLIB] [--only ROW]...
 """
 
 import json
@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import closing
 from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -21,6 +22,8 @@ import typer
 from threadpoolctl import threadpool_limits
 
 from ...corpus.lists.sources import image_files
+from ...corpus.records import Version
+from ...corpus.store import Store
 from ...detector.export import CocoWriter
 from ...detector.labels import read_labels
 from ...detector.photo import Example, Photo, Shape
@@ -28,10 +31,14 @@ from ...detector.scoring import Curve
 from ...detector.settings import TrainingOptions
 from ...detector.training import Recipe
 from ...features.encoders import Encoders
+from ...service.parts.detectors import Detectors
+from ...service.parts.records import Surroundings, TrainingJob
 from ..evaluation.detector_study import Study
 
 T = TypeVar("T")
 Figures = dict[str, float]
+CLUTTERED = ("skateboard", "umbrella", "laptop")
+_encoders = cache(Encoders)
 
 
 def timed(work: Callable[[], T]) -> tuple[T, float]:
@@ -39,11 +46,19 @@ def timed(work: Callable[[], T]) -> tuple[T, float]:
     return work(), time.process_time() - start
 
 
+def _train_and_score(train: Callable[[Detectors], Version], folder: Path) -> tuple[float, float]:
+    """In a store of its own: AP at an overlap of 0.5 on the folder's test set, and the training's CPU seconds."""
+    with tempfile.TemporaryDirectory() as scratch, closing(Store.open(scratch)) as store:
+        detectors = Detectors(store, _encoders())
+        version, seconds = timed(lambda: train(detectors))
+        return detectors.evaluate(version.name, folder / "test.json")[0].ap50, seconds
+
+
 class Bench:
     """Each method is a row, and gives the figures of one seed."""
 
-    def __init__(self, data: Path, dlib: Path) -> None:
-        self.data, self.dlib_python, self.encoder = data, dlib, Encoders().small
+    def __init__(self, data: Path, dlib: Path | None) -> None:
+        self.data, self.dlib_python, self.encoder = data, dlib, _encoders().small
         self.study = cache(
             lambda name: Study.read(data / name / "train.json", data / name / "test.json", None, self.encoder)
         )
@@ -51,6 +66,8 @@ class Bench:
         self.dlib = cache(self._dlib)
 
     def _dlib(self, seed: int) -> Figures:
+        if self.dlib_python is None:
+            raise typer.BadParameter("this row needs --dlib")
         labelled = [image for image in self.files("train") if len(image.boxes)]
         drawn = [labelled[index] for index in self.study("eyes").draw(40, seed)]
         test = self.files("test")
@@ -114,6 +131,24 @@ class Bench:
             "train / dlib": seconds / self.dlib(seed)["train s"],
         }
 
+    def cluttered(self, thing: str, seed: int) -> Figures:
+        """From 12 photos' boxes, with and without self-training on 20 more."""
+        folder = self.data / "cluttered" / thing
+        around = Surroundings(unlabelled=folder / "unlabelled")
+        figures = {}
+        for title, rounds in (("labels only", 0), ("defaults", TrainingOptions().rounds)):
+            job = TrainingJob(thing, TrainingOptions(rounds=rounds, seed=seed))
+            train = partial(Detectors.train_from_file, job=job, labels=folder / "train.json", around=around)
+            figures[f"{title} AP50"], figures[f"{title} s"] = _train_and_score(train, folder)
+        return figures
+
+    def described(self, thing: str, seed: int) -> Figures:
+        """From the thing's name and the 20 unlabelled photos."""
+        folder, job = self.data / "cluttered" / thing, TrainingJob(thing, TrainingOptions(seed=seed))
+        around = Surroundings(unlabelled=folder / "unlabelled")
+        train = partial(Detectors.train_from_words, job=job, description=thing, around=around)
+        return dict(zip(("AP50", "train s"), _train_and_score(train, folder), strict=True))
+
     def chain(self, seed: int) -> Figures:
         """Through the command line: import faces mixed with as many other photos, rerank them, and train on that."""
         labelled = [image for image in self.files("train") if len(image.boxes)]
@@ -155,7 +190,7 @@ class Bench:
 
 def main(
     data: Annotated[Path, typer.Option(help="The evaluation data's folder.")],
-    dlib: Annotated[Path, typer.Option(help="The Python of an environment with dlib-bin, numpy and pillow.")],
+    dlib: Annotated[Path | None, typer.Option(help="A Python with dlib-bin, numpy and pillow.")] = None,
     only: Annotated[list[str] | None, typer.Option(help="Run only these rows.")] = None,
     seeds: int = 5,
 ) -> None:
@@ -169,6 +204,8 @@ def main(
         "eyes-8": partial(bench.accuracy, "eyes", 8),
         "cars-10": partial(bench.accuracy, "cars", 10),
         "chain": bench.chain,
+        **{thing: partial(bench.cluttered, thing) for thing in CLUTTERED},
+        **{f"{thing}-words": partial(bench.described, thing) for thing in CLUTTERED},
     }
     if unknown := set(only or ()) - set(rows):
         raise typer.BadParameter(f"no row {', '.join(unknown)}; choose from {', '.join(rows)}")
@@ -177,7 +214,7 @@ def main(
         for figure in runs[0]:
             values = [run[figure] for run in runs]
             print(
-                f"{name:8} {figure:22} {np.mean(values):8.3f}   ({' '.join(f'{value:.3f}' for value in values)})",
+                f"{name:16} {figure:22} {np.mean(values):8.3f}   ({' '.join(f'{value:.3f}' for value in values)})",
                 flush=True,
             )
 

@@ -2,7 +2,8 @@
 
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, get_args
 
@@ -13,8 +14,10 @@ from ...detector.settings import Method, Metric, TrainingOptions
 from ...errors import InvalidInputError
 from .common import (
     AllowHostOption,
+    HtmlOption,
     JsonOption,
     StoreOption,
+    existing_store,
     open_store,
     print_json,
     print_table,
@@ -26,8 +29,10 @@ from .common import (
 
 if TYPE_CHECKING:
     from ...corpus.records import Version
+    from ...corpus.store import Store
     from ...progress import Progress
-    from ...service.parts.detectors import Detectors, Job, RoundReport
+    from ...service.parts.detectors import Detectors
+    from ...service.parts.records import RoundReport, TrainingJob
 
 app = typer.Typer()
 detector = typer.Typer(no_args_is_help=True, help="Train and run detectors of a part, such as an eye or a wheel.")
@@ -36,12 +41,13 @@ app.add_typer(detector, name="detector")
 DEFAULT = TrainingOptions()
 POOR_AP = 0.3
 
-Name = Annotated[str, typer.Argument(metavar="NAME", help="The detector's name.")]
-Labels = Annotated[
-    Path, typer.Option(metavar="FILE", help="Boxes as COCO JSON, dlib XML, or a Pascal VOC or YOLO file or folder.")
-]
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The detector's name, or CATEGORY/NAME.")]
+_LABELS = typer.Option(metavar="FILE", help="A file or folder of boxes: COCO, YOLO, Pascal VOC, CVAT, labelme or dlib.")
+Labels = Annotated[Path, _LABELS]
+Unlabelled = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Self-train on these images.")]
+Negatives = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Images without the part.")]
 PartOption = Annotated[str | None, typer.Option(metavar="CLASS", help="The class to use, if the labels have several.")]
-MethodOption = Annotated[Method, typer.Option(help="The wavelet cascade, DINOv2's patch tokens, or both.")]
+MethodOption = Annotated[Method, typer.Option(help="`combined` cross-validates the others, and takes the best.")]
 Rounds = Annotated[int, typer.Option(min=0, max=50, help="The most rounds of self-training.")]
 MaxImages = Annotated[int, typer.Option(min=1, max=2000, help="The most unlabelled images to use, best first.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31, help="The same seed gives the same result.")]
@@ -49,15 +55,16 @@ Fast = Annotated[bool, typer.Option("--fast", help="Run the wavelet cascade alon
 Montages = Annotated[Path | None, typer.Option(metavar="DIR", help="Where the montages go. Default: in the store.")]
 
 
-def _detectors(store: Path | None) -> "Detectors":
+def _detectors(store: "Store") -> "Detectors":
     from ...features.encoders import Encoders
     from ...service.parts.detectors import Detectors
 
-    return Detectors(open_store(store), Encoders())
+    return Detectors(store, Encoders())
 
 
-def _montage_folder(given: Path | None, store: Path | None, name: str) -> Path:
-    folder = given or store_path(store) / "montages" / re.sub(r"\W+", "-", name.casefold())[:60]
+def _montage_folder(given: Path | None, store: Path | None, name: str, keyword: str | None = None) -> Path:
+    words = f"{keyword} {name}" if keyword else name
+    folder = given or store_path(store) / "montages" / re.sub(r"\W+", "-", words.casefold())[:60]
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 
@@ -67,8 +74,8 @@ def _remove_rounds(folder: Path) -> None:
         file.unlink()
 
 
-def _job(name: str, options: TrainingOptions, folder: Path, written: list[str], progress: "Progress") -> "Job":
-    from ...service.parts.detectors import Job
+def _job(name: str, options: TrainingOptions, folder: Path, written: list[str], progress: "Progress") -> "TrainingJob":
+    from ...service.parts.records import TrainingJob
 
     def on_round(report: "RoundReport") -> None:
         if not report.number:
@@ -79,7 +86,7 @@ def _job(name: str, options: TrainingOptions, folder: Path, written: list[str], 
         what = f"Round {report.number} added {report.added}, making" if report.number else "The labels have"
         stderr.print(f"{what} {report.total} parts: {file}")
 
-    return Job(name, options, on_round, progress)
+    return TrainingJob(name, options, on_round, progress)
 
 
 def _described(version: "Version") -> dict[str, object]:
@@ -88,52 +95,110 @@ def _described(version: "Version") -> dict[str, object]:
 
 def _print_trained(version: "Version") -> None:
     summary = version.summary
+    origin = "boxes of the text model's" if summary["description"] else "labels"
     stdout.print(
-        f"Stored version {version.version} of {version.name!r}, from {summary['labels']} labels and "
-        f"{sum(summary['rounds'])} parts found in {summary['unlabelled_images']} unlabelled images."
+        f"Stored version {version.version} of {version.name!r}, from {summary['labels']} {origin} and "
+        f"{sum(summary['rounds']) * summary['rounds_kept']} parts found in {summary['unlabelled_images']} other images."
     )
-    if checked := summary["validation"]:
-        stdout.print(
-            "On held-out labels: AP {average_precision:.2f}, precision {precision:.2f}, recall {recall:.2f}.".format(
-                **checked
-            )
-        )
-        if checked["average_precision"] < POOR_AP:
-            stdout.print("That is poor. Label more images, and crop those in which the part is tiny.")
+    if summary["description"]:
+        stdout.print("Nobody drew those boxes, so look at the first montage: the detector finds what it shows.")
+        return
+    for stage, title in (("labels_only", "From the labels alone"), ("self_trained", "Self-trained")):
+        if checked := summary[stage]:
+            scores = "AP {average_precision:.2f}, precision {precision:.2f}, recall {recall:.2f}".format(**checked)
+            stdout.print(f"{title}, on held-out labels: {scores}.")
+    if not summary["rounds_kept"]:
+        stdout.print("Self-training did not clearly help, so its parts were left out.")
+    if summary["validation"] and summary["validation"]["average_precision"] < POOR_AP:
+        stdout.print("That is poor. Label more images, and crop those in which the part is tiny.")
     if summary["unlabelled_parts"]:
         stdout.print(f"{summary['unlabelled_parts']} regions looked like the part but had no box, and were left out.")
 
 
-@detector.command()
-def train(
-    name: Name,
-    labels: Labels,
-    keyword: Annotated[str | None, typer.Option(help="Self-train on this category's relevant images.")] = None,
-    unlabelled: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Self-train on these images.")] = None,
-    negatives: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Images without the part.")] = None,
-    part: PartOption = None,
-    method: MethodOption = DEFAULT.method,
-    metric: Annotated[Metric, typer.Option(help="Which detections a round believes first.")] = DEFAULT.metric,
-    rounds: Rounds = DEFAULT.rounds,
-    max_images: MaxImages = DEFAULT.max_images,
-    mirror: Annotated[bool, typer.Option(help="Whether the part's mirror image is the part too.")] = DEFAULT.mirror,
-    seed: Seed = DEFAULT.seed,
-    montages: Montages = None,
-    store: StoreOption = None,
-    as_json: JsonOption = False,
+def _run_training(
+    run: "Callable[[TrainingJob], Version]", name: str, options: TrainingOptions, folder: Path, as_json: bool
 ) -> None:
-    """Train a detector from a few boxes, and let it teach itself on unlabelled images."""
-    detectors, written = _detectors(store), []
-    options = TrainingOptions(method, metric, rounds, max_images, mirror, seed)
+    written: list[str] = []
     with progress_bars() as progress:
-        job = _job(name, options, _montage_folder(montages, store, name), written, progress)
-        version = detectors.train_from_file(job, labels, part, keyword, unlabelled, negatives)
-    if rounds and not version.summary["unlabelled_images"]:
+        version = run(_job(name, options, folder, written, progress))
+    if options.rounds and not version.summary["unlabelled_images"]:
         stderr.print("There were no unlabelled images to learn from. Name some with --keyword or --unlabelled.")
     if as_json:
         print_json(_described(version) | {"montages": written})
     else:
         _print_trained(version)
+
+
+@detector.command()
+def train(
+    name: Name,
+    labels: Annotated[Path | None, _LABELS] = None,
+    describe: Annotated[str | None, typer.Option(metavar="WORDS", help="What the part is, instead of boxes.")] = None,
+    keyword: Annotated[str | None, typer.Option(help="Its category, whose relevant images it self-trains on.")] = None,
+    unlabelled: Unlabelled = None,
+    negatives: Negatives = None,
+    part: PartOption = None,
+    method: MethodOption = DEFAULT.method,
+    metric: Annotated[Metric | None, typer.Option(help="Which detections a round believes first.")] = DEFAULT.metric,
+    rounds: Rounds = DEFAULT.rounds,
+    max_images: MaxImages = DEFAULT.max_images,
+    mirror: Annotated[bool, typer.Option(help="Whether the part's mirror image is the part too.")] = DEFAULT.mirror,
+    wavelet: Annotated[str, typer.Option(metavar="NAME", help="The cascade's, from PyWavelets.")] = DEFAULT.wavelet,
+    seed: Seed = DEFAULT.seed,
+    montages: Montages = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Train a detector from a few boxes or from words, and let it teach itself on unlabelled images."""
+    from ...service.parts.records import Surroundings
+
+    if (labels is None) == (describe is None):
+        raise InvalidInputError("Give either --labels FILE or --describe WORDS. `detector retrain` needs neither.")
+    detectors = _detectors(existing_store(store) if keyword else open_store(store))
+    around = Surroundings(keyword, unlabelled, negatives)
+    if labels is None:
+        run = partial(detectors.train_from_words, description=describe or "", around=around)
+    else:
+        run = partial(detectors.train_from_file, labels=labels, part=part, around=around)
+    options = TrainingOptions(method, metric, rounds, max_images, mirror, seed, wavelet)
+    _run_training(run, name, options, _montage_folder(montages, store, name, keyword), as_json)
+
+
+@detector.command()
+def retrain(
+    name: Name,
+    labels: Annotated[Path | None, typer.Option(metavar="FILE", help="More boxes, or corrected ones.")] = None,
+    unlabelled: Unlabelled = None,
+    negatives: Negatives = None,
+    part: PartOption = None,
+    montages: Montages = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Train a detector again, with its options and category, from the labels that it keeps."""
+    from ...service.parts import names
+    from ...service.parts.records import Surroundings
+
+    opened = existing_store(store)
+    detectors, found = _detectors(opened), names.find(opened, name)
+    run = partial(detectors.retrain, more=labels, part=part, around=Surroundings(None, unlabelled, negatives))
+    folder = _montage_folder(montages, store, found.part, found.keyword)
+    _run_training(run, name, detectors.options_of(name), folder, as_json)
+
+
+@detector.command("labels")
+def export_labels(
+    name: Name,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder.")],
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write the labels that a detector keeps, with their images, as COCO."""
+    file = _detectors(existing_store(store)).export_labels(name, folder)
+    if as_json:
+        print_json({"labels": str(file)})
+    else:
+        stdout.print(f"Wrote {file}.")
 
 
 def kept_parts(choices: Sequence[str], keyword: str, count: int) -> list[tuple[str, int]]:
@@ -175,7 +240,7 @@ def discover(
     as_json: JsonOption = False,
 ) -> None:
     """Find parts that recur in a category's top images, with no labels, and train detectors of those you keep."""
-    detectors = _detectors(store)
+    detectors = _detectors(existing_store(store))
     with progress_bars() as progress:
         parts = detectors.discover(keyword, progress)
     folder = _montage_folder(montages, store, keyword)
@@ -194,7 +259,7 @@ def discover(
     kept = _ask_which(keyword, len(parts)) if asks else kept_parts(keep or [], keyword, len(parts))
     for name, number in kept:
         with progress_bars() as progress:
-            job = _job(name, DEFAULT, _montage_folder(None, store, name), [], progress)
+            job = _job(name, DEFAULT, _montage_folder(None, store, name, keyword), [], progress)
             version = detectors.keep(job, parts[number - 1])
         rows[number]["detector"] = _described(version)
         if not as_json:
@@ -219,14 +284,14 @@ def detect(
     as_json: JsonOption = False,
 ) -> None:
     """Find the part in images."""
-    from functools import partial
-
     from ...detector.export import CocoWriter, YoloWriter
+    from ...service.parts import names
     from .detector_batch import detect_all
 
-    detectors = _detectors(store)
+    opened = existing_store(store)
+    detectors, part = _detectors(opened), names.find(opened, name).part
     detectors.load(name)
-    writers = [writer(path, name) for writer, path in ((CocoWriter, coco), (YoloWriter, yolo)) if path]
+    writers = [writer(path, part) for writer, path in ((CocoWriter, coco), (YoloWriter, yolo)) if path]
     with progress_bars() as progress:
         find = partial(detectors.detect, name, weak=weak, fast=fast, zoom=zoom)
         found = detect_all(find, images, allow_host, writers, stderr.print, progress)
@@ -243,17 +308,24 @@ def evaluate(
     labels: Labels,
     part: PartOption = None,
     fast: Fast = False,
+    html: HtmlOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Score a detector against labels that it was not trained on."""
+    """Score a detector against labels that it was not trained on. The page shows its mistakes."""
+    from .detector_page import write_mistakes
+
     with progress_bars() as progress:
-        result = _detectors(store).evaluate(name, labels, part, fast, progress)
+        result, verdicts = _detectors(existing_store(store)).evaluate(name, labels, part, fast, progress)
+    if html:
+        write_mistakes(html, name, result, verdicts)
+        stderr.print(f"Wrote {html}.")
     if as_json:
         print_json(result)
     else:
-        scores = (f"{value:.3f}" for value in (result.ap, result.auc, result.precision, result.recall))
-        print_table(("Images", "Parts", "AP", "AUC", "Precision", "Recall"), [(result.images, result.parts, *scores)])
+        scores = (f"{value:.3f}" for value in (result.ap50, result.ap, result.auc, result.precision, result.recall))
+        columns = ("Images", "Parts", "AP at IoU 0.5", "AP by centre", "AUC", "Precision", "Recall")
+        print_table(columns, [(result.images, result.parts, *scores)])
 
 
 @detector.command()
@@ -311,23 +383,30 @@ def list_detectors(
     as_json: JsonOption = False,
 ) -> None:
     """List the detectors, or the versions of one."""
-    stored = open_store(store).detectors
-    current = stored.all_current() if name is None else [stored.load(name)[0]]
-    versions = current if name is None else stored.versions(name)
+    from msgspec.structs import replace
+
+    from ...service.parts import names
+
+    opened = existing_store(store)
+    found = names.all_detectors(opened) if name is None else [names.find(opened, name)]
+    current = [replace(one.version, name=one.name) for one in found]
+    history = [] if name is None else opened.detectors.versions(found[0].version.name)
+    versions = [replace(version, name=found[0].name) for version in history] or current
     if as_json:
         print_json([_described(version) | {"current": version in current} for version in versions])
     else:
         rows = (
             (
                 v.name,
+                v.summary["keyword"] or "",
                 f"{v.version}{' (current)' * (v in current)}",
-                v.summary["options"]["method"],
+                "masks" if v.summary.get("masks") else v.summary["options"]["method"],
                 v.summary["labels"],
                 sum(v.summary["rounds"]),
             )
             for v in versions
         )
-        print_table(("Detector", "Version", "Method", "Labels", "Self-labelled"), rows)
+        print_table(("Detector", "Category", "Version", "Method", "Labels", "Self-labelled"), rows)
 
 
 @detector.command()
@@ -338,7 +417,10 @@ def rollback(
     as_json: JsonOption = False,
 ) -> None:
     """Make an earlier version current."""
-    current = open_store(store).detectors.rollback(name, version)
+    from ...service.parts import names
+
+    opened = existing_store(store)
+    current = names.shown(opened, opened.detectors.rollback(names.find(opened, name).version.name, version))
     if as_json:
         print_json(_described(current))
     else:
@@ -347,9 +429,14 @@ def rollback(
 
 @detector.command()
 def delete(name: Name, store: StoreOption = None, as_json: JsonOption = False) -> None:
-    """Delete a detector with all its versions."""
-    open_store(store).detectors.delete(name)
-    _remove_rounds(_montage_folder(None, store, name))
+    """Delete a detector with all its versions and labels."""
+    from ...service.parts import names
+
+    opened = existing_store(store)
+    found = names.find(opened, name)
+    opened.detectors.delete(found.version.name)
+    for keyword in {found.keyword, None}:
+        _remove_rounds(_montage_folder(None, store, found.part, keyword))
     if as_json:
         print_json({"deleted": name})
     else:

@@ -15,13 +15,13 @@ from ...detector.photo import in_parallel
 from ...errors import InvalidInputError
 from ...features.decode import UnreadableImageError
 from ...progress import Progress
-from ...service.parts.detectors import Box, Detection
+from ...service.parts.records import Box, Detection
 from ...settings import load
 
 _BATCH = 32
 
 
-class Found(msgspec.Struct, frozen=True):
+class Located(msgspec.Struct, frozen=True):
     source: str
     bbox: Box
     score: float
@@ -34,7 +34,7 @@ def detect_all(
     writers: Sequence[CocoWriter | YoloWriter],
     warn: Callable[[str], None],
     progress: Progress,
-) -> list[Found]:
+) -> list[Located]:
     """An image that can't be read is passed to `warn` with its reason. It is an error only if none can."""
     sources, found, n_read = expand(arguments), [], 0
 
@@ -62,7 +62,7 @@ def detect_all(
                         warn(f"Skipped {source.source}: {outcome}")
                         continue
                     n_read += 1
-                    found.extend(Found(source.source, part.bbox, part.score) for part in outcome)
+                    found.extend(Located(source.source, part.bbox, part.score) for part in outcome)
                     for writer in writers:
                         writer.add(
                             source.location, data, np.reshape([(*part.bbox, part.score) for part in outcome], (-1, 5))

@@ -12,8 +12,8 @@ from ...corpus.redaction import shown_provenance
 from ...service.records import CUT, Ranking
 from ..thumbnails import thumbnail
 
-_pages = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")), autoescape=True)
-_pages.filters["shown"] = shown_provenance
+pages = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")), autoescape=True)
+pages.filters["shown"] = shown_provenance
 
 
 class Picture(NamedTuple):
@@ -33,7 +33,7 @@ def write_gallery(
     shown = sorted({result.index for result in (*before, *after)})
     with ThreadPoolExecutor() as threads:
         thumbnails = dict(zip(shown, threads.map(thumbnail, (pictures[index].read for index in shown)), strict=True))
-    page = _pages.get_template("gallery.html").render(
+    page = pages.get_template("gallery.html").render(
         ranking=ranking,
         sides={"As returned": before, "Reranked": after},
         pictures=pictures,

@@ -38,7 +38,7 @@ class Study:
         labelled = inputs.from_labels(read_labels(labels, part, limit=inputs.MAX_LABELLED))
         examples, max_unit = inputs.decode_labelled(labelled)
         held_out = in_parallel(lambda image: image.example(max_unit), inputs.from_labels(read_labels(test, part)))
-        return cls(examples, inputs.sample_negatives(max_unit), held_out, max_unit, encoder)
+        return cls(examples, [], held_out, max_unit, encoder)
 
     def draw(self, labels: int, seed: int) -> list[int]:
         """Photos with that many boxes in all: first those with the usual number of boxes and nothing ignored."""

@@ -1,0 +1,80 @@
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+
+from bagrank.detector import training
+from bagrank.detector.blobs import blobs
+from bagrank.detector.boxes import as_boxes, half_overlaps
+from bagrank.detector.masks import MaskDetector
+from bagrank.detector.model import PartDetector
+from bagrank.detector.photo import PATCH, Example, Photo
+from bagrank.detector.scoring import Curve
+from bagrank.detector.self_training import Round
+from bagrank.detector.settings import TrainingOptions
+from tests.detector.scenes import png, scene
+
+
+class Colours:
+    """An encoder whose token is its patch's mean colour, so that these tests are about the detector alone."""
+
+    def tokens(self, pixels):
+        count, height, width, _ = pixels.shape
+        means = pixels.reshape(count, height // PATCH, PATCH, width // PATCH, PATCH, 3).mean(axis=(2, 4))
+        tokens = np.cos(means @ np.random.default_rng(0).normal(0, 0.012, (3, 64)) + np.arange(64)).astype(np.float32)
+        return tokens.mean(axis=(1, 2)), tokens
+
+
+def stick(seed):
+    """A red bar of any length and direction, which fills little of its box."""
+    rng, pixels = np.random.default_rng(seed), scene(seed, parts=0).photo.pixels
+    ends = np.array([84, 63]) + np.outer([1, -1], rng.uniform(12, 55) * np.sin(seed + np.array([0, np.pi / 2])))
+    drawn = cv2.line(np.zeros(pixels.shape[:2], np.uint8), *ends.astype(int).tolist(), 1, 11)
+    pixels[drawn > 0] = 255, 0, 0
+    return Example(Photo(pixels), as_boxes(cv2.boundingRect(drawn)))
+
+
+STICKS = [stick(seed) for seed in range(14)]
+
+
+@pytest.fixture(scope="module")
+def trained():
+    pool = [example.photo for example in STICKS[4:8]]
+    return training.train(STICKS[:4], pool, Colours(), TrainingOptions(), 448)
+
+
+def test_a_thing_of_free_shape_gets_masks_and_still_a_fast_mode(trained):
+    assert isinstance(trained.detector.ensemble.tokens, MaskDetector)
+    stored = PartDetector.from_bytes(trained.detector.to_bytes("print"), Colours(), "print")
+    found = [(stored.detect(png(one, enlarge=2)), 2 * one.boxes, one.ignored) for one in STICKS[8:]]
+    assert Curve.of(found, half_overlaps).average_precision > 0.95
+    assert stored.detect(png(STICKS[0]), fast=True).shape[1] == 5
+    assert trained.labels_only and trained.self_trained
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (2, 900), (900, 3)])
+@pytest.mark.parametrize("colour", [(90, 90, 90), (255, 0, 0)])
+def test_odd_images_give_boxes_inside_them(trained, shape, colour):
+    found = trained.detector.ensemble.detect(Photo(np.full((*shape, 3), colour, np.uint8)))
+    assert (found[:, :2] + found[:, 2:4] <= np.add(shape[::-1], 1e-6)).all()
+    assert (found[:, 4] > 0.5).any() == (colour[0] == 255)
+
+
+def test_self_training_that_does_harm_is_left_out(monkeypatch):
+    wrong = [replace(one, boxes=as_boxes([0, 0, 168, 126]), guessed=True) for one in [scene(90, parts=0)] * 40]
+    wrong += [Example(one.photo, guessed=True) for one in STICKS * 3]
+    monkeypatch.setattr(training, "self_train", lambda _, fit, known, *rest: [Round([], wrong, fit([*known, *wrong]))])
+    taught, plain = (
+        training.train(STICKS[:3], [], Colours(), TrainingOptions("masks", rounds=rounds), 448) for rounds in (1, 0)
+    )
+    assert taught.self_trained.average_precision < taught.labels_only.average_precision
+    assert not taught.rounds_kept
+    assert taught.detector.to_bytes("") == plain.detector.to_bytes("")
+
+
+def test_each_blob_is_outlined_against_its_own_peak():
+    scores = np.zeros((10, 20), np.float32)
+    scores[2:5, 1:9], scores[6:9, 14:17] = 0.9, 0.2
+    found = blobs(scores, np.array([100, 0, 200, 100]), 0.5, 0.1)
+    assert found == pytest.approx(np.array([[110, 20, 80, 30, 0.9], [240, 60, 30, 30, 0.2]]), abs=0.03)
