@@ -86,7 +86,7 @@ def test_unlabelled_parts_do_not_poison_training(encoder, method):
 
 def test_one_box_is_enough_and_a_seed_repeats(encoder):
     first, second = (train(LABELLED[:1] + NEGATIVES, [], encoder, TrainingOptions(), 448) for _ in range(2))
-    assert first.validation is None
+    assert first.labels_only is None
     assert curve(first.detector.ensemble, TEST).average_precision > 0.7
     assert first.detector.to_bytes("") == second.detector.to_bytes("")
 
