@@ -8,8 +8,8 @@ from functools import cache
 
 import cv2
 import numpy as np
-import pywt
 from numba import njit
+from pywt import Wavelet, wavelist  # pyright: ignore[reportAttributeAccessIssue] (they are compiled)
 
 from ..errors import InvalidInputError
 from .settings import DEFAULT_WAVELET
@@ -46,9 +46,9 @@ GROUP_REACH = 3  # cells to the right of and below a group's position
 @cache
 def filter_bank(wavelet: str) -> np.ndarray:
     """PyWavelets' analysis filters as two rows, low and high pass: centred, with unit gain, and ready to correlate."""
-    if wavelet not in pywt.wavelist(kind="discrete"):
+    if wavelet not in wavelist(kind="discrete"):
         raise InvalidInputError(f"PyWavelets has no discrete wavelet {wavelet!r}. Name one such as haar or bior4.4.")
-    low, high = (np.trim_zeros(np.array(taps[::-1])) / np.sqrt(2) for taps in pywt.Wavelet(wavelet).filter_bank[:2])
+    low, high = (np.trim_zeros(np.array(taps[::-1])) / np.sqrt(2) for taps in Wavelet(wavelet).filter_bank[:2])
     bank = np.zeros((2, max(len(low) | 1, len(high) | 1, _TAPS)), np.float32)
     for row, taps in zip(bank, (low, -high), strict=True):
         row[(len(row) - len(taps) + 1) // 2 :][: len(taps)] = taps
