@@ -43,7 +43,7 @@ from ..vectors.fetching import fetch_urls
 from ..vectors.url_cache import UrlCache
 from .admission import Admission, Call
 from .drawings import Drawings
-from .jobs import Job, Jobs
+from .jobs import Job, Jobs, Report
 from .parts import Box, Found, Part, PartFinder
 from .status import UnauthenticatedError
 from .telemetry import Telemetry, without_secrets
@@ -107,7 +107,7 @@ class Core:
         self.telemetry = Telemetry()
         self.loaded = asyncio.Event()
         self._parts = PartFinder(reranker)
-        self.drawings = Drawings(reranker)
+        self.drawings = Drawings(reranker, self._parts)
         self._crawling = crawling
         self._downloader = Downloader(crawling)
         self._urls = UrlCache(self._downloader, settings.download_cache_mib)
@@ -153,7 +153,7 @@ class Core:
         if address:
             like = [await call.run(partial(example_at, address)), *like]
         check_request(query, len(request.images), options.effort, options.exclude, len(like))
-        detectors, seconds = self._parts.check(request.detectors), dict[str, float]()
+        detectors, seconds = self._parts.check(request.detectors, query), dict[str, float]()
         like, inputs = await self._fetch(call, [like, request.images], seconds)
         how: dict[str, Any] = msgspec.structs.asdict(options) | {"like": like}
         ranking = await call.run(partial(self.reranker.rerank, query, inputs, **how, cancel=call.cancel))
@@ -184,7 +184,11 @@ class Core:
         if (job := self.training(name, keyword)) and not job.task.done():  # joining it would drop these boxes
             raise BagrankError(f"{name!r} is being trained. Wait until that is done, or choose another name.")
 
-        train = partial(self._parts.train, name, keyword, boxes)
+        def train(report: Report) -> Version:
+            version = self._parts.train(name, keyword, boxes, report)
+            self.drawings.settle(keyword, name, boxes)
+            return version
+
         return self.jobs.start("detector", keyword, partial(asyncio.to_thread, train), normalise(name))
 
     def training(self, name: str, keyword: str) -> Job[Version] | None:

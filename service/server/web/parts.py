@@ -6,6 +6,7 @@ from typing import Annotated
 import msgspec
 from aiohttp import web
 
+from ...parts.names import all_detectors
 from ..drawings import spelling
 from ..http.messages import CORE, read, reply
 from ..parts import Box
@@ -33,7 +34,9 @@ async def parts(request: web.Request) -> web.Response:
         body = await read(request, call, Part)
         keyword = store.category(body.keyword).keyword
         drawn = await call.run(partial(core.drawings.of, keyword))
-    detectors = {one.name: one.name for one in store.detectors.all_current() if one.summary["keyword"] == keyword}
+        detectors = {
+            one.part: one.name for one in await call.run(partial(all_detectors, store)) if one.keyword == keyword
+        }
     found = [
         {"name": name, "boxes": boxes, "detector": detectors.get(name), "job": state_of(core.training(name, keyword))}
         for name, boxes in drawn.items()
