@@ -71,7 +71,7 @@ def test_a_mistyped_store_is_not_made(bagrank, tmp_path):
 
 
 def test_a_detector_that_finds_nothing_in_held_out_labels_is_called_poor(bagrank, tmp_path):
-    labels = write_coco(tmp_path / "set", [replace(one, boxes=as_boxes([60, 40, 42, 28])) for one in scenes(0, 4, 0)])
+    labels = write_coco(tmp_path / "set", [replace(one, boxes=as_boxes([60, 40, 42, 28])) for one in scenes(0, 8, 0)])
     assert "poor" in bagrank("detector", "train", "eye", "--labels", labels, "--method", "wavelet").stdout
 
 
