@@ -1,6 +1,7 @@
 """Fit the combiner, and report it cross-validated by query.
 
-Run as `python -m bagrank.tools.shipped.combiner PAGES.json LISTS.json`; `--write` replaces the file that ships.
+Run as `python -m bagrank.tools.shipped.combiner PAGES.json LISTS.json --objects FOLDER`.
+`--write` replaces the file that ships.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,6 +21,7 @@ from ...service.scoring.evidence import Pieces, region_pieces
 from ...service.scoring.examples import likeness_pieces
 from ...service.scoring.query import category_vector
 from ..cli.common import print_table
+from .broad import broad_lists
 from .fitting import Case, fit_odds, fit_order
 from .labelled import Labelled, Vectors, by_suite, held_out, precisions, read_labelled
 
@@ -33,16 +35,19 @@ PART_WEIGHTS = {
 }
 """Beside the whole list's 1. The other parts count `RARE_PART`."""
 RARE_PART = 0.03
+SUITE_WEIGHTS = {"absent": 2.0, "broad": 0.8}
 OTHER_LISTS = 0.3
-"""For the cut, the weight of lists beside the pages', unless nothing in them is relevant."""
+"""For the cut, the weights of suites beside the pages' 1."""
+MADE = ("broad", "neighbour")
 
 
 def fit(lists: Sequence[Labelled], second_look: Weights | None) -> Combiner:
     """With no `second_look` given, it is fitted too, which needs the large model."""
+    given = [one for one in lists if one.suite not in MADE]
     names = list(lists[0].evidence.pieces)
-    order = fit_order([Case(one.evidence.pieces, one.relevant, one.suite) for one in lists], names)
+    order = fit_order([Case(one.evidence.pieces, one.relevant, one.suite) for one in given], names)
     cut = fit_odds([case for one in lists for case in _cut_cases(one, order)])
-    likeness = fit_odds([_likeness_case(one) for one in lists if one.relevant.sum() > 1])
+    likeness = fit_odds([_likeness_case(one) for one in given if one.relevant.sum() > 1])
     combiner = Combiner(order, cut, second_look or {}, likeness)
     if second_look is not None:
         return combiner
@@ -76,7 +81,7 @@ def report(lists: Sequence[Labelled], second_look: Weights | None) -> None:
 
 
 def _cut_cases(one: Labelled, order: Weights) -> Iterator[Case]:
-    weight = 1 if one.is_page or not one.relevant.any() else OTHER_LISTS
+    weight = 1 if one.is_page else SUITE_WEIGHTS.get(one.suite, OTHER_LISTS)
     yield Case(context(order, one.evidence), one.relevant, one.suite, weight)
     for name, part in one.parts.items():
         share = PART_WEIGHTS.get(name, RARE_PART)
@@ -111,10 +116,11 @@ def _merged_precision(one: Labelled, combiner: Combiner) -> float:
 
 def main(
     files: Annotated[list[Path], typer.Argument(help="Labelled result pages, then any other labelled lists.")],
+    objects: Annotated[Path, typer.Option(help="The evaluation data's object classes.")],
     thorough: Annotated[bool, typer.Option(help="Also fit the large model's weights, or keep them.")] = True,
     write: Annotated[bool, typer.Option("--write", help="Replace the file that ships.")] = False,
 ) -> None:
-    lists = read_labelled(files, Vectors())
+    lists = read_labelled(files, Vectors(), broad_lists(objects))
     second_look = None if thorough else shipped.combiner().second_look
     report(lists, second_look)
     if write:

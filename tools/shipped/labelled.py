@@ -1,6 +1,6 @@
 """Labelled lists with their vectors, and the folds that keep a query on one side."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import cycle
@@ -17,7 +17,7 @@ from ...service.scoring.evidence import Evidence, gather
 from ...service.scoring.query import Query
 from ...service.vectors.pictures import Pictures
 from ..cli.common import progress_bars
-from ..evaluation.labelled_lists import read_lists
+from ..evaluation.labelled_lists import LabelledList, read_lists
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ class Vectors:
 class Labelled:
     """`is_page` for a list of the first file, which is the one that the product is made for.
 
-    A page's `unrelated` images are those of another list, in which nothing is relevant.
+    A page's `unrelated` images are those of a list of the suite `absent`.
     """
 
     suite: str
@@ -96,10 +96,12 @@ class Labelled:
         return self.vectors.of(self.vectors.encoders.small, self.files)
 
 
-def read_labelled(files: Sequence[Path], vectors: Vectors) -> list[Labelled]:
+def read_labelled(files: Sequence[Path], vectors: Vectors, made: Iterable[LabelledList] = ()) -> list[Labelled]:
     lists = [(one, file == files[0]) for file in files for one in read_lists(file)]
     queries = sorted({normalise(one.query) for one, _ in lists})
-    absent = cycle(one.images for one, _ in lists if not any(one.relevant))
+    lists += [(one, False) for one in made]
+    queries += sorted({normalise(one.query) for one, _ in lists} - set(queries))
+    absent = cycle(one.images for one, _ in lists if one.suite == "absent")
     return [
         Labelled(
             one.suite,
