@@ -20,7 +20,7 @@ NOISE = 0.03
 MOST_BENT = 2000
 FAMILIAR, ALIKE = 0.5, 0.75
 """Cosines to the nearest training image: from the first the model knows the kind, from the second the look."""
-SAY = ((-3.0, 2.0), (-0.5, 2.5))
+SAY = ((-3.0, 2.0), (-0.5, 1.5))
 """Over this range of its own log odds, what a guided model adds to the text model's.
 
 It levels off, so the model says which images are of its kind, and the text model orders those.

@@ -1,10 +1,15 @@
 import json
 import re
+from pathlib import Path
 
 import pytest
 from sklearn.metrics import average_precision_score
 
-from tests.service.serving import cat, noisy_page, other
+from bagrank.corpus.store import Store
+from bagrank.service.reranker import Reranker
+from bagrank.service.server.app import local_server
+from tests.service.mixed import CATS, CUPS
+from tests.service.serving import cat, data_uri, noisy_page, other
 
 
 @pytest.fixture
@@ -85,3 +90,27 @@ def test_clip_art_comes_first_when_it_is_asked_for(bagrank, data):
         photographs[query] = sum(airplanes["relevant"][result["index"]] for result in results)
     assert photographs["airplane"] >= 12
     assert photographs["airplane clip art"] <= 2
+
+
+def test_the_walk_through_for_a_search_of_ones_own_runs(own_store, encoders, tmp_path, monkeypatch, capsys):
+    page = (Path(__file__).parents[2] / "docs/api.md").read_text()
+    program = page.partition("## Put bagrank behind your own search")[2].split("```")[1].removeprefix("python")
+    monkeypatch.chdir(tmp_path)
+    Path("a.jpg").write_bytes(CUPS[0])
+    Path("b.jpg").write_bytes(CATS[0])
+    store = Store.open(own_store)
+    with local_server(Reranker(store, encoders)) as address:
+        exec(program.replace("127.0.0.1:50051", address), {})
+    assert "['b.jpg'] []" in capsys.readouterr().out
+    assert list(store.models.marks("cat").values()) == [True]
+
+
+def test_the_request_options_reach_the_ranking(bagrank, tmp_path):
+    files = [tmp_path / name for name in ("cat.jpg", "cup.jpg", "example.jpg")]
+    for file, data in zip(files, (CATS[0], CUPS[0], CUPS[1]), strict=True):
+        file.write_bytes(data)
+    by_address = bagrank("rerank", data_uri(CUPS[1]), *files[:2], "--regions", "--diverse", "--json").json
+    assert [(result["index"], len(result["region"])) for result in by_address["results"]] == [(1, 4), (0, 4)]
+    without = bagrank("rerank", "", *files[:2], "--like", files[2], "--not", "coffee", "--no-model", "--json").json
+    assert max(result["score"] for result in without["results"]) < 0.5
+    assert without["warnings"] == ["No image seems to show the query."]

@@ -124,10 +124,12 @@ class _Model(ABC):
     def measure(self, folder: Path, background: list[Path], progress: Progress) -> tuple[CategoryResult, Judged]:
         positives = images_in(folder)
         files = [*positives, *background]
-        scored: list[_Scored | None] = []
-        for start in range(0, len(files), _CHUNK):
-            scored += self._score(files[start : start + _CHUNK])
-            progress(self._keyword, len(scored), len(files))
+        scored: list[_Scored | None] = [None] * len(files)
+        mixed = np.random.default_rng(0).permutation(len(files))  # a score depends on its list, so none may be pure
+        for rows in np.array_split(mixed, -(-len(files) // _CHUNK)):
+            for row, one in zip(rows, self._score([files[row] for row in rows]), strict=True):
+                scored[row] = one
+            progress(self._keyword, sum(map(bool, scored)), len(files))
         kept = {row: one.score for row, one in enumerate(scored) if one and not one.seen}
         relevant, scores = np.array(list(kept)) < len(positives), np.array(list(kept.values()))
         if relevant.all() or not relevant.any():
