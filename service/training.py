@@ -27,9 +27,8 @@ OTHER_SEARCHES = 600
 MOST_READS = 1000
 """A larger crawl teaches a guided model with a sample of this size."""
 FOUND = 1.0
-"""The log odds from which the text model has found the word in an image."""
+"""The log odds from which the text model has clearly found the word in an image."""
 FOUND_SHARE = 0.15
-"""For a word that it does not know, fewer finds than this are chance."""
 
 Pages = Sequence[Sequence[ImageInput]]
 
@@ -61,7 +60,7 @@ class Training:
             if earlier and earlier.learned and earlier.learned.is_guided:
                 text = np.where(np.isnan(text), earlier.learned.function.decision(vectors[sample]), text)
             sample, text = sample[~np.isnan(text)], text[~np.isnan(text)]
-            if (text > FOUND).sum() > (0 if query.is_known else FOUND_SHARE * len(text)):
+            if _is_found(query, text):
                 rows = sample
             elif query.is_known and len(text):
                 return Model(replace(label, warnings=[_nothing_found(category)]))
@@ -129,6 +128,12 @@ class Training:
             text = self._text_odds(label.category, [images[row] for row in rows[near]])
             odds[near] = np.where(np.isnan(text), odds[near], text - REJECTED / 2)
         return vectors[rows[odds < 0]], sources[rows[odds < 0]]
+
+
+def _is_found(query: Query, text: np.ndarray) -> bool:
+    """A known word needs one clear find or a share of matches, and another word a share of clear finds."""
+    clear, least = (text > FOUND).sum(), FOUND_SHARE * len(text)
+    return bool(clear > least or (query.is_known and (clear or (text > 0).sum() > 2 * least)))
 
 
 def _nothing_found(category: Category) -> str:

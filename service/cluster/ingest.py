@@ -14,9 +14,7 @@ from ...corpus.lists.sources import Source
 from ...corpus.records import NewImage
 from ...corpus.settings import IngestSettings
 from ...errors import BagrankError
-from .connection import NodeAffinitySchedulingStrategy, RayActorError, RayError, connected, ray
-
-__all__ = ["TRIES", "RayError", "RayWorkers", "connected", "explained", "ray"]
+from .connection import NodeAffinitySchedulingStrategy, RayActorError, RayError, ray
 
 TRIES = 3
 _UNLIMITED = 1_000_000  # calls that wait for a turn must never keep out the call that ends one

@@ -50,7 +50,8 @@ async def open_workers(settings: IngestSettings, ray: str | None, encode: bool) 
     encode = encode or settings.keep == "vectors"
     async with AsyncExitStack() as stack:
         if ray:
-            from ..cluster.ingest import RayWorkers, connected
+            from ..cluster.connection import connected
+            from ..cluster.ingest import RayWorkers
 
             workers = RayWorkers(stack.enter_context(connected(ray)), settings, make_encode if encode else None)
         else:
