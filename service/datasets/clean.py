@@ -24,7 +24,7 @@ from .cleaning.measurements import Facts, Measurements
 from .cleaning.membership import NO_CLASS, Collection, likeliest
 from .cleaning.splits import held_out_shares, split
 from .cleaning.verdicts import Picture, class_numbers, distinct_pictures, give_verdicts
-from .own_folder import OwnFolder
+from .own_folder import STATE, OwnFolder
 from .report import USER, Decision, Line, one_line, read_decisions, write_report
 
 _LOADED_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
@@ -70,7 +70,7 @@ def clean(
     with (
         threadpool_limits(1, "blas"),  # threads that spin would slow the encoders
         OwnFolder(out, "a cleaned data set") as own,
-        closing(Measurements(own.state / "vectors.sqlite", pictures, encoders)) as measurements,
+        closing(Measurements(own.path / f"{STATE}-vectors.sqlite", pictures, encoders)) as measurements,
     ):
         decisions = read_decisions(out, classes.categories)
         run = _Run(classes, encoders, pictures, measurements, progress)

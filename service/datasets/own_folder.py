@@ -13,7 +13,14 @@ from filelock import FileLock, Timeout
 from ...errors import InvalidInputError
 
 STATE = ".bagrank"
-"""The subfolder with what the next run needs. Loaders skip it, since it is hidden."""
+"""How the names of the hidden files start that the next run needs.
+
+They are in no subfolder, which torchvision would take for a class.
+"""
+
+
+def is_state(file: Path) -> bool:
+    return file.name.startswith(STATE)
 
 
 class _Manifest(msgspec.Struct):
@@ -25,19 +32,19 @@ class OwnFolder:
     """Use it in a `with`, which keeps other runs out. `owner` says what the folder holds, in words for a message."""
 
     def __init__(self, path: Path, owner: str) -> None:
-        self.path, self.state, self._owner = path, path / STATE, owner
-        self._manifest = self.state / "written.msgpack"
-        self._lock = FileLock(self.state / "lock", timeout=0)
+        self.path, self._owner = path, owner
+        self._manifest = path / f"{STATE}-written.msgpack"
+        self._lock = FileLock(path / f"{STATE}-lock", timeout=0)
 
     def __enter__(self) -> Self:
         if self._manifest.exists():
             if (owner := self._read().owner) != self._owner:
                 raise InvalidInputError(f"{self.path} holds {owner}. Give another folder.")
-        elif self.path.exists() and (not self.path.is_dir() or {file.name for file in self.path.iterdir()} - {STATE}):
+        elif self.path.exists() and (not self.path.is_dir() or not all(map(is_state, self.path.iterdir()))):
             raise InvalidInputError(
                 f"{self.path} is not an empty folder. Give a new one, so that nothing is overwritten."
             )
-        self.state.mkdir(parents=True, exist_ok=True)
+        self.path.mkdir(parents=True, exist_ok=True)
         try:
             self._lock.acquire()
         except Timeout:
@@ -50,7 +57,7 @@ class OwnFolder:
     @contextmanager
     def replacing(self) -> Iterator[Path]:
         """An empty folder to write to. If all goes well, its files then take the place of the last run's."""
-        draft = self.state / "draft"
+        draft = self.path / f"{STATE}-draft"
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir()
         try:
@@ -73,7 +80,7 @@ class OwnFolder:
         for folder in sorted({folder for file in old - new for folder in file.parents[:-1]}, reverse=True):
             with suppress(OSError):  # it holds other files
                 (self.path / folder).rmdir()
-        for file in sorted(new, key=lambda file: (-len(file.parts), file.parts[0] == STATE)):  # the report last
+        for file in sorted(new, key=lambda file: (-len(file.parts), is_state(file))):  # the report last
             (self.path / file).parent.mkdir(parents=True, exist_ok=True)
             (draft / file).replace(self.path / file)
         self._write(new)

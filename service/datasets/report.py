@@ -21,7 +21,7 @@ USER = "user"
 """The reason of a verdict that the user gave."""
 
 _COLUMNS = "file,class,score,verdict,reason,suggested_class,duplicate_of,split,output,shrunk,source"
-_AS_WRITTEN = Path(STATE, "verdicts.json")
+_AS_WRITTEN = f"{STATE}-verdicts.json"
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 # A spreadsheet that expects semicolons starts a cell at each, whatever the quotes.
 _FORMULA = re.compile(r"(^|;)(?=[\s\"]*[-=+@#＝＋－＠])")
@@ -86,7 +86,6 @@ def write_report(folder: Path, lines: Sequence[Line], decisions: Mapping[str, De
             verdict = (score, line.verdict, line.reason, line.suggested, line.duplicate_of)
             delivery = (line.split, line.output, "yes" if line.shrunk else "", line.source)
             writer.writerow(map(cell, (line.file, line.label, *verdict, *delivery)))
-    (folder / STATE).mkdir(exist_ok=True)
     (folder / _AS_WRITTEN).write_bytes(msgspec.json.encode(_Written(list(lines), dict(decisions or {}))))
 
 

@@ -68,7 +68,8 @@ def locations(results):
 
 
 async def plan(client, keyword, languages=("en", "de", "fr"), **options):
-    return await make_plan(CrawlRequest(keyword, **options), languages, Translator(client._store, client), None)
+    store = client._store
+    return await make_plan(CrawlRequest(keyword, **options), languages, Translator(store, client), store)
 
 
 async def test_pages_follow_each_other_in_the_engines_order(web, connect, name):
@@ -318,7 +319,7 @@ async def test_recorded_openverse_and_searxng_replies(web, connect, recorded):
 
 async def test_recorded_wikidata_replies(web, connect, recorded):
     queued = web.once["/wikidata"]
-    queued += [recorded("wikidata-error-maxlag"), recorded("wikidata-entity-q1")]
+    queued += [recorded("wikidata-error-maxlag"), recorded("wikidata-search-empty"), recorded("wikidata-entity-q1")]
     universe = await plan(connect(), "cosmos", sense="Q1")
     assert [term.text for term in universe.terms] == ["universe", "Universum", "Univers"]
     queued.append(recorded("wikidata-search-empty"))

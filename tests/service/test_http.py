@@ -9,6 +9,7 @@ import pytest
 
 from bagrank.corpus.images import prepare
 from bagrank.corpus.records import Provenance
+from bagrank.service.records import Stored
 from tests.corpus.standins import picture
 from tests.service.serving import cat, data_uri, fetch, other
 
@@ -96,7 +97,7 @@ def test_every_form_of_a_document_scores_as_over_grpc(server, client, trained):
     ]
     reply = rerank(server, forms, top_n=99).json
     assert [result["relevance_score"] for result in reply["results"]] == pytest.approx(
-        [client.rerank("cat", [data]).results[0].score] * 6
+        [result.score for result in client.rerank("cat", [*[data] * 5, Stored(forms[-1]["id"])]).results]
     )
     assert (reply["method"], reply["model_version"], reply["calibrated"]) == ("model", 1, True)
 

@@ -60,13 +60,13 @@ def test_a_page_of_a_neighbouring_kind_is_not_accepted(client, data):
         assert (scores_in_order(client.rerank(query, antelopes)) >= 0.5).mean() < 0.25
 
 
-@pytest.mark.parametrize("lesson", ["right", "wrong"])
-def test_one_mark_does_not_spoil_a_page_of_look_alikes(data, encoders, own_store, lesson):
+@pytest.mark.parametrize("mark", ["right", "wrong"])
+def test_one_mark_does_not_spoil_a_page_of_look_alikes(data, encoders, own_store, mark):
     reranker = Reranker(Store.open(own_store), encoders)
     page = shortened(next(one for one in read_lists(data / "pages.json") if one.query == "red handbag"), 6, 12)
     relevant, before = np.array(page.relevant), scores_in_order(reranker.rerank(page.query, page.images))
-    best = [page.images[np.where(relevant == (lesson == "right"), before, 0).argmax()]]
-    reranker.feedback(page.query, *((best, []) if lesson == "right" else ([], best)), others=page.images)
+    best = [page.images[np.where(relevant == (mark == "right"), before, 0).argmax()]]
+    reranker.feedback(page.query, *((best, []) if mark == "right" else ([], best)), others=page.images)
     after = scores_in_order(reranker.rerank(page.query, page.images))
     assert average_precision(relevant, after) >= average_precision(relevant, before) - 0.02
     assert abs((after >= 0.5).sum() - (before >= 0.5).sum()) <= 2

@@ -66,15 +66,15 @@ class Trials:
         for word, taught, tested in BROAD_WORDS:
             files, narrow = [*self.files(tested), *self.files(*UNRELATED, count=12)], self.files(taught)
             relevant, before = np.arange(len(files)) < 30, self.scores(word, files)
-            lessons = {
+            teachings = {
                 "A crawl of one kind": self.taught(word, crawl=narrow),
                 "A crawl of junk": self.taught(word, crawl=junk),
                 "One right mark": self.taught(word, right=narrow[:1]),
                 "One wrong mark, on junk": self.taught(word, wrong=junk[:1]),
                 "One wrong mark, on the other kind": self.taught(word, wrong=narrow[:1]),
             }
-            for name, lesson in lessons.items():
-                with lesson:
+            for name, teaching in teachings.items():
+                with teaching:
                     after = self.scores(word, files)
                 change = average_precision(relevant, after) - average_precision(relevant, before)
                 outcomes.setdefault(name, []).append((change, (after[relevant & (before >= CUT)] >= CUT).mean()))
@@ -96,7 +96,7 @@ class Trials:
         print_table(("Word", "Rest of the group under 0.5", "Other kind still accepted"), table, "Three wrong marks")
 
     def on_topic(self, lists: Sequence[LabelledList]) -> None:
-        """Pages whose wrong images differ only in a colour or a brand. The best images of a kind are the lesson."""
+        """Pages whose wrong images differ only in a colour or a brand. The best images of a kind are the teaching."""
         outcomes: dict[str, list[list[float]]] = {}
         for one in lists:
             relevant, order = np.array(one.relevant), np.argsort(-self.scores(one.query, one.images))

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from ....errors import BagrankError
 from ...datasets.export import export, selection
-from ...datasets.own_folder import STATE
+from ...datasets.own_folder import is_state
 from ...learn import rank_stored
 from ..core import Core, warnings_of
 from ..http.messages import CORE, read, reply
@@ -85,5 +85,5 @@ def _exported(core: Core, keyword: str) -> IO[bytes]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "export")
         export(store_of(core), core.reranker, keyword, folder)
-        files = (file for file in sorted(folder.rglob("*")) if file.is_file() and STATE not in file.parts)
+        files = (file for file in sorted(folder.rglob("*")) if file.is_file() and not is_state(file))
         return zipped((file.relative_to(folder).as_posix(), file.read_bytes()) for file in files)

@@ -15,12 +15,12 @@ from .common import state_of, store_of, stream_job
 routes = web.RouteTableDef()
 
 
-class Part(msgspec.Struct, frozen=True):
+class PartRequest(msgspec.Struct, frozen=True):
     keyword: str
     name: str = ""
 
 
-class Drawn(Part, frozen=True, kw_only=True):
+class Drawn(PartRequest, frozen=True, kw_only=True):
     image: str
     boxes: Annotated[list[Box], msgspec.Meta(max_length=1000)]
 
@@ -31,7 +31,7 @@ async def parts(request: web.Request) -> web.Response:
     core = request.app[CORE]
     store = store_of(core)
     async with core.admission.admit() as call:
-        body = await read(request, call, Part)
+        body = await read(request, call, PartRequest)
         keyword = store.category(body.keyword).keyword
         drawn = await call.run(partial(core.drawings.of, keyword))
         detectors = {
@@ -61,7 +61,7 @@ async def train_detector(request: web.Request) -> web.Response:
     core = request.app[CORE]
     core.writable_store()
     async with core.admission.admit() as call:
-        body = await read(request, call, Part)
+        body = await read(request, call, PartRequest)
         drawn = await call.run(partial(core.drawings.of, body.keyword))
     name = spelling(body.name, drawn)
     core.train_detector(name, body.keyword, drawn.get(name, {}))
@@ -72,5 +72,5 @@ async def train_detector(request: web.Request) -> web.Response:
 async def training(request: web.Request) -> web.StreamResponse:
     core = request.app[CORE]
     async with core.admission.admit() as call:
-        body = await read(request, call, Part)
+        body = await read(request, call, PartRequest)
     return await stream_job(request, core.training(body.name, store_of(core).category(body.keyword).keyword))
