@@ -328,7 +328,7 @@ async def test_recorded_wikidata_replies(web, connect, recorded):
     queued += [recorded("wikidata-search-senses"), answer(body={"entities": {hit["id"]: {} for hit in hits}})]
     abc = await plan(connect(), "abc")
     assert abc.sense.label == "American Broadcasting Company" and len(abc.alternatives) == len(hits) - 2
-    queued += [recorded("wikidata-entity-missing"), recorded("wikidata-error-no-such-entity")]
+    queued += map(recorded, ["wikidata-search-empty", "wikidata-entity-missing", "wikidata-error-no-such-entity"])
     with pytest.raises(InvalidInputError, match="no item Q9"):
         await plan(connect(), "x", sense="Q9")
     with pytest.raises(ServiceError, match="no-such-entity"):

@@ -131,11 +131,11 @@ def test_what_a_crawl_missed_stays_in_view_and_can_be_asked_for_again(page, trai
 
 def test_a_failed_search_tells_why_after_a_reload_too_and_can_be_tried_again(page, server, internet):
     page.goto(server.http)
-    search(page, "house cat")
+    search(page, "indoor cat")
     expect(page.get_by_role("alert")).to_contain_text("found nothing")
     page.reload()
     expect(page.get_by_role("alert")).to_contain_text("found nothing")
-    internet.results["house cat"] = internet.add_images(PHOTOS)
+    internet.results["indoor cat"] = internet.add_images(PHOTOS)
     press(page, "Try again")
     summary_says(page, "of 12 images match")
 
@@ -150,13 +150,13 @@ def test_messages_lose_their_advice_for_the_command_line_and_their_raw_errors(pa
     )
     page.route("**/api/results", lambda route: route.abort(), times=1)
     page.goto(f"{server.http}/#/search/cat")
-    expect(page.get_by_role("alert")).to_contain_text("Can't reach the server")
-    press(page, "Try again")
+    alert = page.get_by_role("alert").filter(has_text="Can't reach the server")  # another test's crawl may have failed
+    alert.get_by_role("button", name="Try again").click()
     summary_says(page, "match")
 
 
 def test_a_mark_is_made_once_undone_and_removed(page, server, trained, stored):
-    stored("tabby cat")
+    stored("cats")
     page.goto(f"{server.http}/#/search/tabby%20cat")
     summary_says(page, "version 1")
     before, first = order(page), page.locator(".ours .wrong").first
@@ -166,7 +166,7 @@ def test_a_mark_is_made_once_undone_and_removed(page, server, trained, stored):
     page.wait_for_timeout(400)
     page.mouse.click(place["x"] + 10, place["y"] + 10)
     expect(page.locator("#toast")).to_contain_text("Marked wrong")
-    assert trained.store.models.marks("tabby cat") == {content_id(PHOTOS[before[0]]): False}
+    assert trained.store.models.marks("cats") == {content_id(PHOTOS[before[0]]): False}
     assert order(page).index(before[0]) > 0
     press(page, "Undo")
     summary_says(page, "version 1")
@@ -180,7 +180,7 @@ def test_a_mark_is_made_once_undone_and_removed(page, server, trained, stored):
     page.reload()
     page.locator(f".ours [data-index='{before[-2]}'] .right[aria-pressed=true]").click()
     summary_says(page, "version 4")
-    assert (order(page), trained.store.models.marks("tabby cat")) == (before, {})
+    assert (order(page), trained.store.models.marks("cats")) == (before, {})
 
 
 def test_refinements_are_in_the_address(page, server):
@@ -228,15 +228,15 @@ def test_no_address_or_stale_tab_brings_back_a_deleted_category(page, server, in
 
 
 def test_a_category_shows_what_its_export_holds_and_forgets_a_mark(page, server, trained, stored):
-    stored("tabby cat")
-    trained.feedback("tabby cat", [PHOTOS[0]], [])
+    stored("cats")
+    trained.feedback("cats", [PHOTOS[0]], [])
     page.goto(f"{server.http}/#/categories")
-    press(page, "tabby cat")
+    press(page, "cats")
     download = saved(page, "Export 9 images")
     with zipfile.ZipFile(download.path()) as archive:
         exported = {content_id(archive.read(name)) for name in archive.namelist() if name.endswith(".jpg")}
     shown = page.locator(".exported img").evaluate_all("images => images.map(image => image.src.split('/').pop())")
-    assert (download.suggested_filename, exported) == ("tabby cat.zip", set(shown))
+    assert (download.suggested_filename, exported) == ("cats.zip", set(shown))
     expect(page.locator(".left-out .card")).to_have_count(3)
     page.get_by_text("Bags and weights").click()
     assert sum(float(text[:-1]) for text in page.locator(".weight").all_inner_texts()) == pytest.approx(100, abs=1)
