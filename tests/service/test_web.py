@@ -228,15 +228,15 @@ def test_no_address_or_stale_tab_brings_back_a_deleted_category(page, server, in
 
 
 def test_a_category_shows_what_its_export_holds_and_forgets_a_mark(page, server, trained, stored):
-    stored("cats")
-    trained.feedback("cats", [PHOTOS[0]], [])
+    stored("housecat")
+    trained.feedback("housecat", [PHOTOS[0]], [])
     page.goto(f"{server.http}/#/categories")
-    press(page, "cats")
+    press(page, "housecat")
     download = saved(page, "Export 9 images")
     with zipfile.ZipFile(download.path()) as archive:
         exported = {content_id(archive.read(name)) for name in archive.namelist() if name.endswith(".jpg")}
     shown = page.locator(".exported img").evaluate_all("images => images.map(image => image.src.split('/').pop())")
-    assert (download.suggested_filename, exported) == ("cats.zip", set(shown))
+    assert (download.suggested_filename, exported) == ("housecat.zip", set(shown))
     expect(page.locator(".left-out .card")).to_have_count(3)
     page.get_by_text("Bags and weights").click()
     assert sum(float(text[:-1]) for text in page.locator(".weight").all_inner_texts()) == pytest.approx(100, abs=1)
