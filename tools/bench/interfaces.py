@@ -26,7 +26,7 @@ from ...corpus.images import prepare
 from ...corpus.lists.sources import image_files
 from ...corpus.records import Bag, NewImage, Provenance, content_id
 from ...corpus.store import Store, vector_bytes
-from ...features.encoders import Encoders
+from ...features.encoders import Encoders, pack
 from ...service.client import Client
 from ...service.vectors.pictures import Pictures
 from ..cli.common import print_table
@@ -100,7 +100,7 @@ def fill(store: Path, categories: int, models: Sequence[Path]) -> None:
     for category in range(categories):
         images = []
         for number in range(100 * category, 100 * category + 100):
-            own = {name: vector_bytes(rows[number % len(rows)]) for name, rows in vectors.items()}
+            own = {name: vector_bytes(pack(rows[number % len(rows)])) for name, rows in vectors.items()}
             images.append(NewImage(replace(record, id=content_id(b"%d" % number)), file.getvalue(), own))
         opened.add_images(f"filler {category}", images)
         opened.add_bag(f"filler {category}", Bag("import", "", "", tuple(image.record.id for image in images)))
