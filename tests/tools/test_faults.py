@@ -15,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from bagrank.corpus.records import NewImage, content_id
 from bagrank.corpus.storage.maintenance import check
@@ -50,6 +51,12 @@ def kill(process, store):
 def contents(store, keyword):
     category = store.find(keyword)
     return category, store.bags(keyword), store.image_bytes(store.members(keyword))
+
+
+def with_best_copy(bags):
+    """The last page has a larger copy of a picture of the first, which then takes its place."""
+    better = {content_id(PICTURES[15]): content_id(picture(15, (200, 150)))}
+    return [replace(bag, ids=tuple(better.get(image, image) for image in bag.ids)) for bag in bags]
 
 
 def write_bags(folder, pictures):
@@ -92,14 +99,14 @@ def test_a_killed_crawl_or_import_is_finished_by_a_rerun(bagrank, store, tmp_pat
             store.delete("cat")
             finished = False
             while not finished:
-                had = store.bags("cat")
+                had = with_best_copy(store.bags("cat"))
                 process = start(*arguments, env=env)
                 for _ in range(chance.randint(1, 20) if kills < KILLS_EACH else 10_000):
                     wait_for_a_write(process, store)
                 time.sleep(chance.uniform(0, 0.003))
                 finished = not kill(process, store)
                 kills += not finished
-                bags = store.bags("cat")
+                bags = with_best_copy(store.bags("cat"))
                 assert check(store).problems == []
                 assert bags[: len(had)] == had and bags == expected[1][: len(bags)]
             assert contents(store, "cat") == expected
