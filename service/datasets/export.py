@@ -58,13 +58,13 @@ def selection(
 ) -> list[Choice]:
     """Every image of `rank_stored`, best first. An export delivers those that have no `reason`."""
     cut = (CUT if top is None else 0) if min_score is None else min_score
-    allowed = licence_codes(licences)
+    allowed, marks = licence_codes(licences), store.models.marks(ranked.ranking.query)
     choices, taken = [], 0
     for result in ranked.ranking.results:
         image = ranked.images[result.index]
         if result.error:
             reason = "unreadable"
-        elif result.score < cut:
+        elif result.score < cut or marks.get(image.id) is False:
             reason = "low_score"
         elif allowed and licence_code(image.provenance.licence) not in allowed:
             reason = "licence"

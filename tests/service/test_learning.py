@@ -16,6 +16,8 @@ from bagrank.corpus.store import Store
 from bagrank.errors import InvalidInputError, NotFoundError
 from bagrank.mil import convex
 from bagrank.service import history
+from bagrank.service.datasets.export import selection
+from bagrank.service.learn import rank_stored
 from bagrank.service.model_files import ModelFolder, export_model
 from bagrank.service.records import Stored
 from bagrank.service.reranker import Reranker
@@ -127,6 +129,12 @@ def test_a_mark_can_be_forgotten_with_its_photo(with_cat):
     assert [bool(one) for one in with_cat.store.images([content_id(ROCKETS[0]), content_id(cat(0))])] == [False, True]
     with pytest.raises(NotFoundError, match="no mark"):
         with_cat.feedback("cat", [], [], forget=ROCKETS[:1])
+
+
+def test_an_image_marked_wrong_is_not_exported_however_many_are_asked_for(with_cat):
+    with_cat.feedback("cat", [], [cat(0)])
+    choices = selection(with_cat.store, rank_stored(with_cat.store, with_cat, "cat"), top=100)
+    assert [choice.image.id for choice in choices if choice.reason] == [content_id(cat(0))]
 
 
 def test_a_version_costs_what_changed(with_cat):

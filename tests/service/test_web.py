@@ -156,7 +156,7 @@ def test_messages_lose_their_advice_for_the_command_line_and_their_raw_errors(pa
 
 
 def test_a_mark_is_made_once_undone_and_removed(page, server, trained, stored):
-    stored("cats")
+    stored("tabby cat")
     page.goto(f"{server.http}/#/search/tabby%20cat")
     summary_says(page, "version 1")
     before, first = order(page), page.locator(".ours .wrong").first
@@ -166,7 +166,7 @@ def test_a_mark_is_made_once_undone_and_removed(page, server, trained, stored):
     page.wait_for_timeout(400)
     page.mouse.click(place["x"] + 10, place["y"] + 10)
     expect(page.locator("#toast")).to_contain_text("Marked wrong")
-    assert trained.store.models.marks("cats") == {content_id(PHOTOS[before[0]]): False}
+    assert trained.store.models.marks("tabby cat") == {content_id(PHOTOS[before[0]]): False}
     assert order(page).index(before[0]) > 0
     press(page, "Undo")
     summary_says(page, "version 1")
@@ -180,7 +180,7 @@ def test_a_mark_is_made_once_undone_and_removed(page, server, trained, stored):
     page.reload()
     page.locator(f".ours [data-index='{before[-2]}'] .right[aria-pressed=true]").click()
     summary_says(page, "version 4")
-    assert (order(page), trained.store.models.marks("cats")) == (before, {})
+    assert (order(page), trained.store.models.marks("tabby cat")) == (before, {})
 
 
 def test_refinements_are_in_the_address(page, server):
