@@ -52,7 +52,7 @@ class Judge:
     seen: np.ndarray = field(default_factory=lambda: np.empty(0, int))
     regions: np.ndarray = field(default_factory=lambda: np.empty(0))
     familiar_share: float = 1.0
-    """Of the images, those that are at all like what the model was taught."""
+    """Of the images, those that are at all like what the model was taught. Only the effort `fast` needs it."""
 
     def scores(self) -> np.ndarray:
         """The probability of each row. Rows that can't be read are dropped from `images` first."""
@@ -114,14 +114,16 @@ class Judge:
         learned = model and model.learned
         if learned:
             log_odds = learned.function.decision(vectors)
-            self.familiar_share = float(learned.is_familiar(vectors).mean())
+            if question.effort == "fast":
+                self.familiar_share = float(learned.is_familiar(vectors).mean())
         else:
             log_odds = consensus(vectors, np.array(self.images.originals()) != np.arange(len(vectors)))
         has_say = False
         if model and learned and kind.uses_text and question.effort != "fast":
             has_say = self._has_say(learned)
             may_skip = has_say and not model.marks and question.effort != "thorough"
-            self._look_at(np.flatnonzero(~(learned.answers_alone(vectors, log_odds) & may_skip)))
+            alone = learned.answers_alone(vectors, log_odds) if may_skip else np.zeros(len(vectors), bool)
+            self._look_at(np.flatnonzero(~alone))
             text = log_odds.copy()
             if len(self.seen):
                 text[self.seen] = self._from_text()
