@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import batched
 from pathlib import Path, PureWindowsPath
 from typing import Any
 from xml.etree import ElementTree
@@ -56,6 +57,13 @@ def corners_of(x: float, y: float, width: float, height: float) -> Corners:
 def enclosing(points: Sequence[complex]) -> Corners:
     xs, ys = [point.real for point in points], [point.imag for point in points]
     return min(xs), min(ys), max(xs), max(ys)
+
+
+def around_polygon(values: Sequence[float]) -> Corners:
+    """`values` are each point's x and y in turn."""
+    if len(values) % 2:
+        raise ValueError("a polygon's last point has only one number")
+    return enclosing([complex(x, y) for x, y in batched(values, 2, strict=True)])
 
 
 def _turned(corners: Corners, degrees: float) -> Corners:
@@ -250,11 +258,7 @@ def _cvat_image(file: Path, image: ElementTree.Element) -> ImageEntry:
         marks.append(DrawnBox(box.get("label", ""), _turned((left, top, right, bottom), degrees)))
     for polygon in image.findall("polygon"):
         values = [parse_number(word, "a polygon's point") for word in re.split("[,;]", polygon.get("points", ""))]
-        if len(values) % 2:
-            raise ValueError("a polygon's last point has only one number")
-        marks.append(
-            DrawnBox(polygon.get("label", ""), enclosing(list(map(complex, values[::2], values[1::2], strict=True))))
-        )
+        marks.append(DrawnBox(polygon.get("label", ""), around_polygon(values)))
     if (other := next((shape.tag for shape in image if shape.tag in ("ellipse", "mask")), None)) is not None:
         raise ValueError(f"it has a shape <{other}>; export it as COCO, which gives each shape a box")
     width, height = (parse_number(image.get(key, "0"), f"the {key}") for key in ("width", "height"))

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 import yaml
 
-from .formats import DrawnBox, ImageEntry, corners_of, enclosing, label_bytes, parse_number
+from .formats import DrawnBox, ImageEntry, around_polygon, corners_of, label_bytes, parse_number
 
 CLASS_LISTS = ("classes.txt", "obj.names", "classes.names", "labels.txt", "_darknet.labels")
 _MARGIN = 0.25  # of a box's size, by which its keypoints may lie outside it and it outside the image
@@ -113,7 +113,7 @@ def _box(line: YoloLine, dataset: YoloDataset, size: int | None) -> DrawnBox:
             raise ValueError(
                 f"the line {line.text!r} is no box or polygon; for keypoints, give `kpt_shape` in data.yaml"
             )
-        return DrawnBox(part, enclosing(list(map(complex, values[::2], values[1::2], strict=True))))
+        return DrawnBox(part, around_polygon(values))
     step = size or 2
     count, rest = divmod(len(values) - 4, step)
     if dataset.kpt_shape:

@@ -10,8 +10,10 @@ from aiohttp.test_utils import TestServer
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bagrank.corpus.records import Category
+from bagrank.corpus.images import prepare
+from bagrank.corpus.records import Category, Provenance
 from bagrank.corpus.settings import CrawlSettings
+from bagrank.corpus.store import Store
 from bagrank.errors import BagrankError
 from bagrank.service.client import Client
 from bagrank.service.judge import Judge, Question
@@ -71,6 +73,16 @@ def test_examples_short_lists_and_lists_on_topic_are_seen_at_full_size(warm):
 def test_unreadable_files_change_no_score(warm):
     with_junk = warm.rerank(CAT, [*EASY, Stored("0" * 64), *(b"<html>%d" % number for number in range(200))])
     assert list(scores_in_order(with_junk)[: len(EASY)]) == list(scores_in_order(warm.rerank(CAT, EASY)))
+
+
+def test_only_an_id_that_the_store_has_does_away_with_the_first_pass(warm, own_store):
+    store, image = Store.open(own_store), prepare(other(30), Provenance())
+    store.add_images("other", [image])
+    reranker = Reranker(store, warm.encoders)
+    reranker.pictures._cache = warm.pictures._cache
+    with_unknown = reranker.rerank(CAT, [*EASY, Stored("0" * 64)])
+    assert list(scores_in_order(with_unknown)[:-1]) == list(scores_in_order(warm.rerank(CAT, EASY)))
+    assert reranker.rerank(CAT, [*EASY, Stored("0" * 64), Stored(image.record.id)]).reads == len(EASY) + 1
 
 
 def test_exclusions_keep_the_saving_in_any_order(warm):
