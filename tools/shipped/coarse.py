@@ -13,6 +13,7 @@ import numpy as np
 import torch
 import typer
 from PIL import ImageOps
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.optim.lr_scheduler import LambdaLR
@@ -56,6 +57,12 @@ class LowRank(nn.Module):
         """As `Tower.updated` takes them."""
         left, right = self.spread * self.left, self.right @ self.whitening
         return {"left": left, "right": right, "bias": self.spread * self.bias - left @ (right @ self.mean)}
+
+    def set_factors(self, left: Tensor, right: Tensor, bias: Tensor) -> None:
+        """The inverse of `factors`."""
+        self.left.data = left / self.spread
+        self.right.data = torch.linalg.solve_triangular(self.whitening, right, upper=False, left=False).contiguous()
+        self.bias.data = (bias + left @ (right @ self.mean)) / self.spread
 
     def forward(self, inputs: Tensor) -> Tensor:
         """In the type of the fixed layer. The factors and the residual stream keep full precision."""
@@ -103,6 +110,12 @@ class Student:
             torch.optim.Muon(factors, RATE, weight_decay=0, momentum=0.9, adjust_lr_fn="match_rms_adamw"),
             torch.optim.Adam(others, RATE / 2, betas=(0.9, 0.98)),
         ]
+
+    def load(self, file: Path) -> None:
+        arrays = {name: array.float() for name, array in load_file(file, self.device).items()}
+        self.tower.positions.data = arrays["positions"].flatten(0, 1)
+        for name, update in self.updates.items():
+            update.set_factors(**{part: arrays[f"{name.replace('_', '.')}.{part}"] for part in update.factors()})
 
     def save(self, file: Path) -> None:
         arrays = {
@@ -164,6 +177,7 @@ def make(
     work: Annotated[Path, typer.Option(help="Where the full-size vectors are kept between runs.")],
     steps: Annotated[int, typer.Option(min=1)] = 1400,
     bf16: Annotated[bool, typer.Option(help="For processors that have it, and GPUs.")] = False,
+    resume: Annotated[bool, typer.Option(help="Start from the update that ships.")] = False,
 ) -> None:
     encoders = Encoders()
     counted = [(Path(folder), int(count)) for folder, _, count in (source.rpartition(":") for source in sources)]
@@ -174,6 +188,8 @@ def make(
     settings = encoders.settings
     dtype = torch.bfloat16 if bf16 else torch.float32
     student = Student(views[:MEASURED], settings.model_dir, settings.device, dtype)
+    if resume:
+        student.load(COARSE.update_file)
     train(student, views, held_out, steps, COARSE.update_file)
     sample = (view.picture for view in views[:MEASURED])
     save_halves(measure_ranges(COARSE, sample, settings.model_dir), COARSE.ranges_file)
