@@ -1,5 +1,6 @@
 """One builder for the three transformer towers, in floating point or with 8-bit matrix products."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from .weights import HEAD_WIDTH, Block, Floats, Linear, Norm, Tower
 Node = Any
 Ranges = dict[str, Floats]
 """For each matrix product to run in 8 bits, by name: the lowest and highest input, as (2, channels or 1)."""
+WILD_NEURONS = 16
 
 
 def _floats(values: Any) -> Node:
@@ -43,10 +45,14 @@ def _spreading_rotation(width: int) -> Floats:
 
 
 class GraphBuilder:
-    """Builds one graph. `taps` then holds each named matrix product's input and weights, to calibrate by."""
+    """Builds one graph. `taps` then holds each named matrix product's input and weights, to calibrate by.
 
-    def __init__(self, tower: Tower, ranges: Ranges | None = None) -> None:
+    Of the 8-bit products in `split`, the few neurons with the widest ranges stay in float.
+    """
+
+    def __init__(self, tower: Tower, ranges: Ranges | None = None, split: Collection[str] = ()) -> None:
         self._tower = tower
+        self._split = split
         self._ranges = dict(ranges or {})
         self._width = len(tower.final.scale)
         self._rotation = _spreading_rotation(self._width)
@@ -148,9 +154,15 @@ class GraphBuilder:
         return op.reshape(mixed, _ints(0, 0, self._width), True)
 
     def _feed_forward(self, tokens: Node, up: Linear, down: Linear, name: str) -> Node:
+        standardised, ranges = _standardise(tokens), self._ranges.get(f"{name}.down")
         # The exact GELU is the faster one, and 8 bits can't tell it from its approximation.
-        kind = "TANH" if self._tower.tanh_gelu and f"{name}.down" not in self._ranges else "ERF"
-        hidden = op.gelu(self._linear(_standardise(tokens), up, f"{name}.up"), kind)
+        kind = "TANH" if self._tower.tanh_gelu and ranges is None else "ERF"
+        if ranges is not None and f"{name}.down" in self._split:
+            is_wild = _widest(np.ptp(ranges, axis=0) * np.linalg.norm(down.weight, axis=0))
+            wild = op.gelu(self._linear(standardised, Linear(up.weight[is_wild], up.bias[is_wild])), kind)
+            tokens = op.add(tokens, self._linear(wild, Linear(down.weight[:, is_wild], down.bias)))
+            down = Linear(down.weight * ~is_wild, np.zeros_like(down.bias))
+        hidden = op.gelu(self._linear(standardised, up, f"{name}.up"), kind)
         return op.add(tokens, self._linear(hidden, down, f"{name}.down"))
 
     def _scaled(self, qkv: Linear) -> Linear:
@@ -168,6 +180,10 @@ class GraphBuilder:
         if name in self._ranges:
             return _linear_in_8_bits(inputs, layer, *self._ranges[name])
         return op.add(op.matmul(inputs, _floats(layer.weight), False, True), _floats(layer.bias[None, None]))
+
+
+def _widest(reaches: Floats) -> np.ndarray:
+    return reaches >= np.sort(reaches)[-WILD_NEURONS]
 
 
 def _linear_in_8_bits(inputs: Node, layer: Linear, low: Floats, high: Floats) -> Node:

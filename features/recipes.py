@@ -40,6 +40,8 @@ class Recipe:
     has_regions: bool = False
     is_adapted: bool = False
     """Whether `update_file` changes the checkpoint's weights."""
+    split_layers: frozenset[str] = frozenset()
+    """The 8-bit products in which a few neurons reach so far that they would leave the others no precision."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -69,7 +71,8 @@ class Recipe:
         facts = (self.checkpoint.digests[WEIGHTS], self.side, self.min_side, self.resampling.name, PREPROCESSING)
         regions = REGIONS.tobytes() if self.has_regions else b""
         update = self.update_file.read_bytes() if self.is_adapted else b""
-        return f"{self.name}-{hashlib.sha256(repr(facts).encode() + ranges + regions + update).hexdigest()[:10]}"
+        named = repr(facts) + "".join(sorted(self.split_layers))
+        return f"{self.name}-{hashlib.sha256(named.encode() + ranges + regions + update).hexdigest()[:10]}"
 
     def tower(self, model_dir: str | None) -> Tower:
         tower = self.read_tower(self.checkpoint.verified_path(WEIGHTS, model_dir))
@@ -116,8 +119,7 @@ def _cubic_weights(size: int, resized: int) -> Floats:
     return np.asarray(cv2.resize(np.eye(size, dtype=np.float32), (size, resized), interpolation=cv2.INTER_CUBIC), "f")
 
 
-_FIRST_AND_POOL = frozenset({"0.qkv", "0.out", "0.up", "0.down", "pool.qkv", "pool.up", "pool.down"})
-"""SigLIP 2's first layer alone would cause three quarters of the 8-bit error."""
+_POOL = frozenset({"pool.up", "pool.down"})
 
 SMALL = Recipe(
     "dinov2", DINOV2, weights.dinov2, 384, 14, 140, 140, Image.Resampling.BICUBIC,
@@ -127,13 +129,13 @@ SMALL = Recipe(
 
 BASE = Recipe(
     "siglip2-base", SIGLIP2, weights.siglip_image, 768, 16, 224, 224, Image.Resampling.BILINEAR,
-    _FIRST_AND_POOL | {"9.down"}, has_regions=True,
+    _POOL | {"0.out", "0.up"}, has_regions=True, split_layers=frozenset({"5.down", "9.down", "10.down"}),
 )  # fmt: skip
 """How the text model sees an image."""
 
 COARSE = Recipe(
     "siglip2-coarse", SIGLIP2, weights.siglip_image, 768, 16, 112, 112, Image.Resampling.BICUBIC,
-    BASE.float_layers, has_regions=True, is_adapted=True,
+    _POOL, has_regions=True, is_adapted=True,
 )  # fmt: skip
 """The first pass: an estimate of `BASE`'s vectors from a quarter of the patches."""
 
@@ -159,7 +161,8 @@ BASE_PATCHES = _EachPatch(*(getattr(BASE, field.name) for field in fields(BASE))
 
 LARGE = Recipe(
     "siglip2-large", SIGLIP2_LARGE, weights.siglip_image, 1024, 16, 256, 256, Image.Resampling.BILINEAR,
-    _FIRST_AND_POOL | {f"{layer}.down" for layer in range(15, 23)}, has_regions=True,
+    _POOL | {"0.qkv", "0.out", "0.up", "0.down", "pool.qkv"} | {f"{layer}.down" for layer in range(15, 23)},
+    has_regions=True,
 )  # fmt: skip
 """The second opinion of the effort `thorough`."""
 

@@ -123,7 +123,9 @@ def test_the_graph_for_vnni_gives_the_same_regions_in_batches(encoders, monkeypa
     monkeypatch.setattr(graph, "has_vnni", lambda: True)
     monkeypatch.setattr(graph, "_largest_sum", lambda weights: 2 * np.abs(weights).max(axis=1, keepdims=True))
     tower = BASE.tower(None)
-    run = compile_graph(graph.GraphBuilder(tower, BASE.ranges()).image_vectors(BASE.positions(tower), BASE.masks))
+    run = compile_graph(
+        graph.GraphBuilder(tower, BASE.ranges(), BASE.split_layers).image_vectors(BASE.positions(tower), BASE.masks)
+    )
     (found,) = run(to_patches(np.stack([BASE.pixels(image) for image in PHOTOS[:2]]), BASE.patch))
     for regions, image in zip(found, PHOTOS, strict=False):
         assert ((regions * encoders.base.encode(image)).sum(axis=1) / np.linalg.norm(regions, axis=1)).min() > 0.96

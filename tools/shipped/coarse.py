@@ -2,7 +2,7 @@
 
 SigLIP 2's image tower learns to give, from a small picture, the vectors that it gives for the full-size one. Only a
 position table and a low-rank update to each matrix are learned, and no picture can be recovered from them.
-Needs the extra `torch`. Fit the combiner again afterwards.
+Needs the extra `torch`. Measure its ranges and fit the combiner again afterwards.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,6 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.optim.lr_scheduler import LambdaLR
 
 from ...features.encoders import Encoders
-from ...features.quantisation import measure_ranges
 from ...features.recipes import BASE, COARSE, to_patches
 from ...features.regions import REGIONS
 from ...features.torch_tower import TorchTower
@@ -32,7 +31,7 @@ BATCH = 8
 RATE = 1e-3
 WARM_UP_STEPS = 10
 HELD_OUT, MEASURED = 96, 96
-"""The views that are only scored, and those that give each matrix's statistics and 8-bit range."""
+"""The views that are only scored, and those that give each matrix's statistics."""
 REPORTS = 8
 
 
@@ -191,8 +190,6 @@ def make(
     if resume:
         student.load(COARSE.update_file)
     train(student, views, held_out, steps, COARSE.update_file)
-    sample = (view.picture for view in views[:MEASURED])
-    save_halves(measure_ranges(COARSE, sample, settings.model_dir), COARSE.ranges_file)
 
 
 if __name__ == "__main__":

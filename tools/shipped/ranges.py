@@ -1,6 +1,6 @@
 """Measure an encoder's 8-bit ranges on general pictures: `python -m bagrank.tools.shipped.ranges FOLDER ENCODER`.
 
-That changes the encoder's fingerprint. The coarse tower's are measured when it is distilled.
+That changes the encoder's fingerprint.
 """
 
 from pathlib import Path
@@ -11,12 +11,12 @@ import typer
 from ...corpus.lists.sources import image_files
 from ...features.decode import decode
 from ...features.quantisation import measure_ranges
-from ...features.recipes import BASE, LARGE, SMALL
+from ...features.recipes import BASE, COARSE, LARGE, SMALL
 from ...features.settings import EncoderSettings
 from ...settings import load
 from .arrays import save_halves
 
-PICTURES = {recipe.name: (recipe, count) for recipe, count in ((SMALL, 150), (BASE, 60), (LARGE, 30))}
+PICTURES = {recipe.name: (recipe, count) for recipe, count in ((SMALL, 150), (COARSE, 150), (BASE, 60), (LARGE, 30))}
 
 
 def measure(folder: Path, encoder: Annotated[str, typer.Argument(help=", ".join(PICTURES))]) -> None:
