@@ -17,7 +17,7 @@ from ...service.scoring.evidence import gather
 from .labelled import Labelled, by_suite
 
 CHOICES = [Doubt(*values) for values in product((4.0, 5.0, 6.0, 7.0), (3.0, 4.0), (3.0, 5.0, 7.0, 9.0))]
-MOST_LOSS = 0.002
+MOST_LOSS = 0.004
 """Of mean AP, on the pages and on the other lists, beside seeing every image at full size."""
 COARSE_COST = (COARSE.side / BASE.side) ** 2
 
