@@ -129,7 +129,7 @@ SMALL = Recipe(
 
 BASE = Recipe(
     "siglip2-base", SIGLIP2, weights.siglip_image, 768, 16, 224, 224, Image.Resampling.BILINEAR,
-    _POOL | {"0.out", "0.up"}, has_regions=True, split_layers=frozenset({"5.down", "9.down", "10.down"}),
+    _POOL | {"0.out", "0.up", "0.down"}, has_regions=True, split_layers=frozenset({"5.down", "9.down", "10.down"}),
 )  # fmt: skip
 """How the text model sees an image."""
 
